@@ -1,0 +1,190 @@
+// Package reqhash hashes the meaning of a parsed input.
+//
+// Hashes are stored, so the encoding is a format: changing it takes a new
+// Version, and the old one must still be computed for comparison.
+//
+// It walks values instead of marshalling them, because JSON leaves out hidden
+// fields and lets a type print "***" for two different secrets.
+package reqhash
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+	"unsafe"
+)
+
+// Version is the first byte of a stored hash.
+const Version = 1
+
+// maxDepth is far beyond any decoded body; only a cycle reaches it.
+const maxDepth = 1000
+
+// Sum hashes *v. A struct field at its zero value is left out, so adding an
+// optional field changes no hash.
+func Sum[T any](v *T) ([]byte, error) {
+	e := encoder{buf: make([]byte, 0, 256)}
+	if err := e.value(reflect.ValueOf(v).Elem()); err != nil {
+		return nil, fmt.Errorf("hashing the input: %w", err)
+	}
+	sum := sha256.Sum256(e.buf)
+	return sum[:], nil
+}
+
+type encoder struct {
+	buf   []byte
+	depth int
+}
+
+func (e *encoder) number(tag byte, n uint64) { e.buf = binary.AppendUvarint(append(e.buf, tag), n) }
+
+func (e *encoder) text(tag byte, s string) {
+	e.number(tag, uint64(len(s)))
+	e.buf = append(e.buf, s...)
+}
+
+// value encodes v, which must be addressable.
+func (e *encoder) value(v reflect.Value) error {
+	if e.depth++; e.depth > maxDepth {
+		return errors.New("it contains a cycle")
+	}
+	defer func() { e.depth-- }()
+	if done, err := e.spelled(v); done {
+		return err
+	}
+	switch kind := v.Kind(); {
+	case kind == reflect.String:
+		e.text('s', v.String())
+	case kind == reflect.Bool:
+		e.text('b', fmt.Sprint(v.Bool()))
+	case v.CanInt():
+		e.number('i', uint64(v.Int()))
+	case v.CanUint():
+		e.number('u', v.Uint())
+	case v.CanFloat():
+		e.number('f', math.Float64bits(v.Float()+0)) // Adding zero turns -0 into 0.
+	case v.CanComplex():
+		e.text('c', fmt.Sprint(v.Complex()))
+	default:
+		return e.composite(v)
+	}
+	return nil
+}
+
+func (e *encoder) composite(v reflect.Value) error {
+	kind := v.Kind()
+	if kind != reflect.Struct && kind != reflect.Array && v.IsZero() {
+		e.number('n', 0)
+		return nil
+	}
+	switch kind {
+	case reflect.Struct:
+		return e.fields(v)
+	case reflect.Slice, reflect.Array:
+		return e.list(v)
+	case reflect.Map:
+		return e.entries(v)
+	case reflect.Pointer:
+		return e.value(v.Elem())
+	case reflect.Interface:
+		// Ban{ID: 1} and Kick{ID: 1} are different requests.
+		e.text('t', v.Elem().Type().String())
+		return e.value(addressable(v.Elem()))
+	default:
+		return fmt.Errorf("it contains a %s", v.Type())
+	}
+}
+
+func (e *encoder) list(v reflect.Value) error {
+	if v.Type().Elem().Kind() == reflect.Uint8 {
+		e.text('y', string(v.Bytes()))
+		return nil
+	}
+	e.number('l', uint64(v.Len()))
+	for i := range v.Len() {
+		if err := e.value(v.Index(i)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (e *encoder) entries(v reflect.Value) error {
+	entries := make([][]byte, 0, v.Len())
+	for key, value := range v.Seq2() {
+		entry := encoder{depth: e.depth}
+		if err := errors.Join(entry.value(addressable(key)), entry.value(addressable(value))); err != nil {
+			return err
+		}
+		entries = append(entries, entry.buf)
+	}
+	slices.SortFunc(entries, bytes.Compare)
+	e.number('m', uint64(len(entries)))
+	for _, entry := range entries {
+		e.buf = append(e.buf, entry...)
+	}
+	return nil
+}
+
+func (e *encoder) fields(v reflect.Value) error {
+	e.buf = append(e.buf, '{')
+	for _, f := range fieldsOf(v.Type()) {
+		value := v.Field(f.index)
+		if value.IsZero() {
+			continue
+		}
+		e.text('k', f.name)
+		// Reflection lets only exported fields be copied; these are only read.
+		if err := e.value(reflect.NewAt(value.Type(), unsafe.Pointer(value.UnsafeAddr())).Elem()); err != nil {
+			return err
+		}
+	}
+	e.buf = append(e.buf, '}')
+	return nil
+}
+
+func addressable(v reflect.Value) reflect.Value {
+	c := reflect.New(v.Type()).Elem()
+	c.Set(v)
+	return c
+}
+
+type field struct {
+	name  string
+	index int
+}
+
+// fieldCache memoises fieldsOf, a pure function of the type.
+var fieldCache sync.Map
+
+// fieldsOf lists a struct's fields by their JSON names, so that reordering or
+// renaming them in Go changes no hash.
+func fieldsOf(t reflect.Type) []field {
+	if cached, ok := fieldCache.Load(t); ok {
+		return cached.([]field)
+	}
+	// The unexported fields of a protobuf message are caches, not content.
+	_, isProto := reflect.PointerTo(t).MethodByName("ProtoReflect")
+	var fields []field
+	for f := range t.Fields() {
+		if isProto && !f.IsExported() && !f.Anonymous {
+			continue
+		}
+		name, _, _ := strings.Cut(f.Tag.Get("json"), ",")
+		if name == "" || name == "-" {
+			name = f.Name
+		}
+		fields = append(fields, field{name, f.Index[0]})
+	}
+	slices.SortStableFunc(fields, func(a, b field) int { return cmp.Compare(a.name, b.name) })
+	fieldCache.Store(t, fields)
+	return fields
+}

@@ -1,0 +1,126 @@
+package txguard
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"sync"
+)
+
+// Conn is the part of a database/sql connection that statements need.
+type Conn interface {
+	driver.ExecerContext
+	driver.QueryerContext
+}
+
+// Handles makes *sql.Tx values for transactions that are already open.
+//
+// Only a *sql.DB can make one, so this is a DB that pools nothing: each
+// "connection" is the guarded one that comes with the context.
+type Handles struct{ db *sql.DB }
+
+// NewHandles returns a source of handles, which the caller must close.
+func NewHandles() *Handles {
+	db := sql.OpenDB(connector{})
+	db.SetMaxIdleConns(0)
+	return &Handles{db}
+}
+
+// Close stops the DB's goroutine.
+func (h *Handles) Close() error { return h.db.Close() }
+
+// Lazy returns a function that makes the handle on first use, and one that
+// disposes of it after the guard has ended.
+//
+// Disposing cancels the handle's context instead of calling Rollback, which
+// would wait for a handler that never lets go of its rows.
+func (h *Handles) Lazy(g *Guard, c Conn) (get func() *sql.Tx, dispose func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	return sync.OnceValue(func() *sql.Tx {
+		tx, err := h.db.BeginTx(context.WithValue(ctx, connKey{}, &conn{g, c}), nil)
+		if err != nil {
+			// Beginning sends nothing, so this means disposed of, or the store closed.
+			panic(ErrEnded)
+		}
+		return tx
+	}), cancel
+}
+
+type connKey struct{}
+
+type connector struct{}
+
+var errNoConn = errors.New("txguard: connections come with the context")
+
+func (connector) Connect(ctx context.Context) (driver.Conn, error) {
+	if c, ok := ctx.Value(connKey{}).(*conn); ok {
+		return c, nil
+	}
+	return nil, errNoConn
+}
+
+func (connector) Driver() driver.Driver            { return connector{} }
+func (connector) Open(string) (driver.Conn, error) { return nil, errNoConn }
+
+// conn is both the driver.Conn and its driver.Tx.
+type conn struct {
+	guard *Guard
+	inner Conn
+}
+
+func (c *conn) Begin() (driver.Tx, error) { return c, nil }
+func (c *conn) Commit() error             { return c.guard.Refuse() }
+func (c *conn) Rollback() error           { return c.guard.Refuse() }
+func (c *conn) Close() error              { return nil }
+
+func (c *conn) CheckNamedValue(v *driver.NamedValue) error {
+	if checker, ok := c.inner.(driver.NamedValueChecker); ok {
+		return checker.CheckNamedValue(v)
+	}
+	return driver.ErrSkip
+}
+
+func (c *conn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (res driver.Result, err error) {
+	err = c.guard.Do(func() error {
+		res, err = c.inner.ExecContext(ctx, query, args)
+		return err
+	}, query)
+	return res, err
+}
+
+func (c *conn) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {
+	r := &rows{guard: c.guard}
+	err := c.guard.Do(func() (err error) {
+		if r.inner, err = c.inner.QueryContext(ctx, query, args); err == nil {
+			r.cursor, r.columns = c.guard.Track(r.inner.Close), r.inner.Columns()
+		}
+		return err
+	}, query)
+	if err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+// Prepare keeps only the text. A statement prepared on the server would outlive
+// the transaction, and break behind PgBouncer.
+func (c *conn) Prepare(query string) (driver.Stmt, error) { return stmt{c, query}, nil }
+
+type stmt struct {
+	conn  *conn
+	query string
+}
+
+func (stmt) Close() error                               { return nil }
+func (stmt) NumInput() int                              { return -1 }
+func (stmt) Exec([]driver.Value) (driver.Result, error) { return nil, errors.ErrUnsupported }
+func (stmt) Query([]driver.Value) (driver.Rows, error)  { return nil, errors.ErrUnsupported }
+
+func (s stmt) ExecContext(ctx context.Context, args []driver.NamedValue) (driver.Result, error) {
+	return s.conn.ExecContext(ctx, s.query, args)
+}
+
+func (s stmt) QueryContext(ctx context.Context, args []driver.NamedValue) (driver.Rows, error) {
+	return s.conn.QueryContext(ctx, s.query, args)
+}
