@@ -1,0 +1,152 @@
+package pgtest
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	mathrand "math/rand/v2"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// nobody is the user that runs a server for root, whom PostgreSQL refuses.
+const nobody = 65534
+
+// Server is a PostgreSQL server that belongs to one test.
+type Server struct {
+	bin, dir, password string
+	port               int
+	process            *os.Process
+	exited             chan struct{}
+}
+
+// StartServer starts a new server, and removes it when the test ends.
+func StartServer(t testing.TB) *Server {
+	t.Helper()
+	s := &Server{bin: need(t, envBin, "PostgreSQL"), password: rand.Text()}
+	// Not t.TempDir, whose parent the server's user may not enter.
+	dir, err := os.MkdirTemp("", "pgtest")
+	check(t, err)
+	s.dir = dir
+	t.Cleanup(func() {
+		s.Crash(t)
+		check(t, os.RemoveAll(dir))
+	})
+	if os.Geteuid() == 0 {
+		check(t, os.Chown(dir, nobody, nobody))
+	}
+	check(t, os.WriteFile(filepath.Join(dir, "password"), []byte(s.password), 0o644))
+	initdb := s.command("initdb", "-D", "data", "-U", "postgres", "--pwfile=password",
+		"--auth=scram-sha-256", "--encoding=UTF8", "--locale=C", "--no-sync")
+	if out, err := initdb.CombinedOutput(); err != nil {
+		t.Fatalf("pgtest: initdb: %v\n%s", err, out)
+	}
+	// Ports from 32768 up go to outgoing connections, one of which could take
+	// ours between Crash and Start.
+	for range 5 {
+		s.port = 20000 + mathrand.IntN(12000)
+		if err = s.start(); err == nil {
+			break
+		}
+	}
+	check(t, err)
+	return s
+}
+
+// NewDB returns a database that lasts as long as the server.
+func (s *Server) NewDB(t testing.TB) *DB {
+	t.Helper()
+	return create(t, s.url(), uniqueName())
+}
+
+// Crash ends the server's processes at once, with no checkpoint and no flush, so
+// that Start has to recover from the write-ahead log.
+func (s *Server) Crash(t testing.TB) {
+	t.Helper()
+	if s.process != nil {
+		_ = s.process.Signal(syscall.SIGQUIT) // It may have gone already.
+		<-s.exited
+		s.process = nil
+	}
+}
+
+// Start starts a crashed server on the same port and waits until it answers.
+func (s *Server) Start(t testing.TB) {
+	t.Helper()
+	if s.process != nil {
+		t.Fatal("pgtest: the server is already running")
+	}
+	check(t, s.start())
+}
+
+func (s *Server) start() error {
+	log, err := os.Create(filepath.Join(s.dir, "log"))
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	// The kernel survives this kind of crash, so fsync would only cost time.
+	cmd := s.command("postgres", "-D", "data", "-h", "127.0.0.1", "-p", strconv.Itoa(s.port), "-k", "",
+		"-c", "fsync=off", "-c", "shared_buffers=32MB", "-c", "max_connections=200")
+	cmd.Stdout, cmd.Stderr = log, log
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	exited := make(chan struct{})
+	s.process, s.exited = cmd.Process, exited
+	go func() {
+		_ = cmd.Wait() // A crash is the usual end, and the log explains any other.
+		close(exited)
+	}()
+	if err := s.await(); err != nil {
+		_ = s.process.Signal(syscall.SIGQUIT)
+		<-exited
+		s.process = nil
+		out, _ := os.ReadFile(log.Name())
+		return fmt.Errorf("the server did not start: %w\n%s", err, out)
+	}
+	return nil
+}
+
+func (s *Server) await() error {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	for {
+		conn, err := pgx.Connect(ctx, s.url()+"&connect_timeout=10")
+		if err == nil {
+			return conn.Close(ctx)
+		}
+		select {
+		case <-s.exited:
+			return err
+		case <-ctx.Done():
+			return err
+		case <-time.After(20 * time.Millisecond):
+		}
+	}
+}
+
+func (s *Server) url() string {
+	return "postgres://postgres:" + s.password + "@" + net.JoinHostPort("127.0.0.1", strconv.Itoa(s.port)) + "/postgres?sslmode=disable"
+}
+
+func (s *Server) command(program string, args ...string) *exec.Cmd {
+	cmd := exec.Command(filepath.Join(s.bin, program), args...)
+	cmd.Dir, cmd.SysProcAttr = s.dir, serverAttr()
+	return cmd
+}
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatalf("pgtest: %v", err)
+	}
+}
