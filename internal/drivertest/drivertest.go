@@ -1,0 +1,39 @@
+// Package drivertest is the store contract in executable form. Every store runs
+// it, so its own SQL is plain and portable.
+//
+// It uses short lifetimes and polls for their end. It asserts order and outcome,
+// never speed.
+package drivertest
+
+import (
+	"testing"
+
+	"github.com/writegate/writegate/internal/driver"
+)
+
+// Subject is a store on a fresh database, which has the application table
+//
+//	notes (tenant text not null, id bigint not null, body text, primary key (tenant, id))
+//
+// protected by row-level security if the store has it. The store must allow
+// system transactions, and four transactions at once where it has a pool.
+type Subject struct {
+	Store driver.Store
+	// Twin opens a second store on the same database: another node.
+	Twin func(t *testing.T) driver.Store
+	// Count returns the number of rows, across all tenants, in one of the gate's
+	// tables: "sessions", "rules", "buckets", "keys" (idempotency records, reserved
+	// or completed), "leases", "audit" or "outbox".
+	Count func(t *testing.T, table string) int
+}
+
+// Run checks a store against the contract. It calls open once for each of its
+// parallel subtests; open closes what it opened through t.Cleanup.
+func Run(t *testing.T, open func(t *testing.T) Subject) {
+	t.Helper()
+	t.Run("answers a ping", func(t *testing.T) {
+		if err := open(t).Store.Ping(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+	})
+}

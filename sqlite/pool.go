@@ -1,0 +1,133 @@
+package sqlite
+
+import (
+	"context"
+	"errors"
+	"sync"
+)
+
+// role is what a pool's connections are for.
+type role struct{ settings, begin string }
+
+var (
+	// A writer takes the lock at once. One that took it at its first write would
+	// fail if another had written since its first read.
+	writing = role{`pragma journal_mode = wal; pragma foreign_keys = on`, "begin immediate"}
+	// A reader waits only while another process recovers the log. The query
+	// attaches it to the log, after which nobody can lock it out.
+	reading = role{`select count(*) from sqlite_schema; pragma query_only = on; pragma busy_timeout = 10000`, "begin"}
+)
+
+// syncMode says whether a commit waits for the disk.
+type syncMode string
+
+const (
+	syncFull syncMode = "pragma synchronous = full"
+	// syncNormal can lose the last commits to a power cut, but not to the death
+	// of a process.
+	syncNormal syncMode = "pragma synchronous = normal"
+)
+
+// pool lends out a bounded number of connections, which it opens on demand.
+type pool struct {
+	life context.Context
+	path string
+	role role
+	// lent has an element for each connection in use. A channel serves its
+	// waiters in order.
+	lent chan struct{}
+
+	mu   sync.Mutex
+	idle []*conn
+}
+
+func newPool(life context.Context, path string, r role, size int) *pool {
+	return &pool{life: life, path: path, role: r, lent: make(chan struct{}, size)}
+}
+
+// begin returns a connection in a transaction, to be given back with put.
+// Readers have no sync mode.
+func (p *pool) begin(ctx context.Context, mode syncMode) (*conn, error) {
+	if p.life.Err() != nil {
+		return nil, errClosed
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	select {
+	case p.lent <- struct{}{}:
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	case <-p.life.Done():
+		return nil, errClosed
+	}
+	c := p.takeIdle()
+	err := whileBusy(ctx, p.life, func() (err error) {
+		if c == nil {
+			if c, err = dial(p.path, p.role.settings); err != nil {
+				return err
+			}
+		}
+		if c.sync != mode {
+			if err := c.script(string(mode)); err != nil {
+				return err
+			}
+			c.sync = mode
+		}
+		return c.begin(p.role.begin)
+	})
+	if err != nil {
+		p.put(c)
+		return nil, classify(err)
+	}
+	return c, nil
+}
+
+func (p *pool) takeIdle() (c *conn) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if last := len(p.idle) - 1; last >= 0 {
+		c, p.idle = p.idle[last], p.idle[:last]
+	}
+	return c
+}
+
+// put rolls back whatever was not committed, and lets the next waiter in.
+func (p *pool) put(c *conn) {
+	defer func() { <-p.lent }()
+	if c == nil {
+		return
+	}
+	if err := c.reset(); err != nil {
+		_ = c.close() // Closing is the other way to roll back.
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.idle = append(p.idle, c)
+}
+
+// run commits fn's transaction if it returns nil.
+func (p *pool) run(ctx context.Context, mode syncMode, fn func(*conn) error) error {
+	c, err := p.begin(ctx, mode)
+	if err != nil {
+		return err
+	}
+	defer p.put(c)
+	if err := fn(c); err != nil {
+		return classify(err)
+	}
+	return classify(c.commit())
+}
+
+// close waits for the connections in use. The pool's life must have ended.
+func (p *pool) close() error {
+	for range cap(p.lent) {
+		p.lent <- struct{}{}
+	}
+	var errs []error
+	for c := p.takeIdle(); c != nil; c = p.takeIdle() {
+		errs = append(errs, c.close())
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,84 @@
+package sqlite
+
+import (
+	"context"
+	"database/sql"
+	"net/netip"
+	"time"
+
+	"github.com/writegate/writegate/internal/driver"
+)
+
+func (s *store) SetRule(ctx context.Context, r driver.Rule) error {
+	var first, last []byte
+	if r.Kind == driver.NetworkBlock {
+		prefix, err := netip.ParsePrefix(r.Subject)
+		if err != nil {
+			return because(driver.ErrRejected, err)
+		}
+		first, last = addressRange(prefix)
+	}
+	until := sql.NullInt64{Int64: r.Until.UnixMicro(), Valid: !r.Until.IsZero()}
+	return s.control.writeDurably(ctx, func(c *conn) error {
+		return c.exec(`
+			replace into writegate_rules (kind, subject, reason, allow_owners, first_address, last_address, expires_at)
+			values (?, ?, ?, ?, ?, ?, ?)`, r.Kind, r.Subject, r.Reason, r.AllowOwners, first, last, until)
+	})
+}
+
+func (s *store) ClearRule(ctx context.Context, kind driver.RuleKind, subject string) error {
+	return s.control.writeDurably(ctx, func(c *conn) error {
+		return c.exec(`delete from writegate_rules where kind = ? and subject = ?`, kind, subject)
+	})
+}
+
+// selectRules selects those in force at ?1.
+const selectRules = `
+	select kind, subject, reason, allow_owners, expires_at from writegate_rules
+	where coalesce(expires_at > ?1, true) and `
+
+// callerRules is a union so that each part uses its index.
+func callerRules(c *conn, actor driver.Actor, address netip.Addr) ([]driver.Rule, error) {
+	const query = selectRules + `kind = 'maintenance'
+		union all` + selectRules + `kind = 'actor' and subject = ?2
+		union all` + selectRules + `first_address <= ?3 and last_address >= ?3`
+	return findRules(c, query, actor.Subject(), addressKey(address.Unmap()))
+}
+
+func tenantBlock(c *conn, tenant string) (*driver.Rule, error) {
+	rules, err := findRules(c, selectRules+`kind = 'tenant' and subject = ?2`, tenant)
+	if err != nil || len(rules) == 0 {
+		return nil, err
+	}
+	return &rules[0], nil
+}
+
+func findRules(c *conn, query string, args ...any) (rules []driver.Rule, err error) {
+	err = c.each(query, append([]any{c.now}, args...), func(rows *sql.Rows) error {
+		var r driver.Rule
+		var until sql.NullInt64
+		if err := rows.Scan(&r.Kind, &r.Subject, &r.Reason, &r.AllowOwners, &until); err != nil {
+			return err
+		}
+		if until.Valid {
+			r.Until = time.UnixMicro(until.Int64).UTC()
+		}
+		rules = append(rules, r)
+		return nil
+	})
+	return rules, err
+}
+
+// addressKey sorts as addresses do. It starts with the length, so that no range
+// spans both families, and an unknown address lies in none.
+func addressKey(a netip.Addr) []byte {
+	return append([]byte{byte(a.BitLen())}, a.AsSlice()...) //nolint:gosec // At most 128.
+}
+
+func addressRange(p netip.Prefix) (first, last []byte) {
+	first, last = addressKey(p.Masked().Addr()), addressKey(p.Addr())
+	for bit := p.Bits(); bit < p.Addr().BitLen(); bit++ {
+		last[1+bit/8] |= 0x80 >> (bit % 8)
+	}
+	return first, last
+}

@@ -1,0 +1,127 @@
+// Package sqlite is the gate's embedded store. It needs no server and no cgo.
+//
+// # Files
+//
+// The data file holds the application's tables and the records that commit with
+// them: results, audit rows and events, in tables named writegate_*. A running
+// action holds that file's only write lock, so sessions, rules, rate limits,
+// reservations and leases live in a second file, whose name ends in "-gate".
+// Both are in WAL mode and must be on a local disk. Several processes can use
+// them at once.
+//
+// # Limits
+//
+// Writes run one at a time, whatever their isolation level: in order of arrival
+// within a process, in no order between processes. At most 32 read-only
+// transactions run at once; more wait.
+//
+// SQLite has no row-level security. Filter each query on current_tenant(), which
+// is NULL outside a tenant.
+//
+// A context interrupts a statement, and with it the whole transaction, but a
+// query only until its first row. A later call of Rows.Next runs until it has
+// found a row, and the transaction keeps its lock for that long.
+package sqlite
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/writegate/writegate/internal/driver"
+	"github.com/writegate/writegate/internal/txguard"
+)
+
+const (
+	controlSuffix = "-gate"
+	// maxReadOnly bounds the application's read-only transactions.
+	maxReadOnly = 32
+	// lateLimit is short because late work holds the only write lock.
+	lateLimit = 2 * time.Second
+)
+
+type seal = driver.Seal
+
+// Store is an open database, to be given to writegate.New.
+type Store struct {
+	seal
+	store *store
+}
+
+// Open opens the database at path and brings the gate's tables up to date. It
+// creates missing files, readable by their owner alone, but no directory.
+func Open(ctx context.Context, path string) (*Store, error) {
+	s, err := open(ctx, path)
+	if err != nil {
+		return nil, fmt.Errorf("sqlite: open %q: %w", path, err)
+	}
+	return &Store{driver.NewSeal(s), s}, nil
+}
+
+// Close rolls back the open transactions and closes the files. Shut the gate
+// down first.
+func (s *Store) Close() error { return s.store.close() }
+
+// store implements driver.Store.
+type store struct {
+	data, control *file
+	// readOnly is apart from the data file's own readers, so that slow
+	// application code cannot hold up a replay.
+	readOnly *pool
+	handles  *txguard.Handles
+	settling claimLocks
+
+	// life ends with errClosed.
+	life  context.Context
+	close func() error
+}
+
+func open(ctx context.Context, path string) (*store, error) {
+	path, err := resolve(path)
+	if err != nil {
+		return nil, err
+	}
+	life, end := context.WithCancelCause(context.Background())
+	s := &store{
+		data:     newFile(life, path, syncFull),
+		control:  newFile(life, path+controlSuffix, syncNormal),
+		readOnly: newPool(life, path, reading, maxReadOnly),
+		handles:  txguard.NewHandles(),
+		life:     life,
+	}
+	s.close = sync.OnceValue(func() error {
+		end(errClosed)
+		return errors.Join(s.readOnly.close(), s.data.close(), s.control.close(), s.handles.Close())
+	})
+	if err := s.prepare(ctx, path); err != nil {
+		return nil, errors.Join(err, s.close())
+	}
+	return s, nil
+}
+
+// prepare starts with the data file, so that a wrong path leaves no control
+// file behind.
+func (s *store) prepare(ctx context.Context, path string) error {
+	if err := s.data.migrate(ctx, "migrations/data"); err != nil {
+		return err
+	}
+	if err := create(path + controlSuffix); err != nil {
+		return err
+	}
+	if err := s.control.migrate(ctx, "migrations/control"); err != nil {
+		return fmt.Errorf("its %s file: %w", controlSuffix, err)
+	}
+	return nil
+}
+
+func (s *store) Traits() driver.Traits { return driver.Traits{LateLimit: lateLimit} }
+
+func (s *store) Ping(ctx context.Context) error {
+	touch := func(c *conn) error { return c.exec(`select count(*) from writegate_migrations`) }
+	if err := s.data.read(ctx, touch); err != nil {
+		return err
+	}
+	return s.control.read(ctx, touch)
+}

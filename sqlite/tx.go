@@ -1,0 +1,159 @@
+package sqlite
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"time"
+
+	"github.com/writegate/writegate/internal/driver"
+	"github.com/writegate/writegate/internal/txguard"
+)
+
+// evictionPoll is how often an open transaction checks that it still holds its
+// claim. Polling also notices a takeover by another process.
+const evictionPoll = 50 * time.Millisecond
+
+// tx implements driver.Tx. Whoever ends its guard owns the connection, and must
+// free it.
+type tx struct {
+	store *store
+	pool  *pool
+	conn  *conn
+	claim driver.Claim
+	guard txguard.Guard
+
+	handle  func() *sql.Tx
+	dispose func()
+
+	// Aborting life interrupts the running statement and rolls back.
+	life  context.Context
+	abort context.CancelCauseFunc
+	// freed is done once the connection is back in its pool.
+	freed     context.Context
+	markFreed context.CancelFunc
+}
+
+// Begin needs no isolation level and no revision lock, as writers run one at a
+// time, and no idle limit, as there is no server to outlast a hung process.
+func (s *store) Begin(ctx context.Context, o driver.TxOptions) (driver.Tx, error) {
+	p, mode := s.data.writer, s.data.sync
+	if o.ReadOnly {
+		p, mode = s.readOnly, ""
+	}
+	c, err := p.begin(ctx, mode)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.checkClaim(ctx, c, o.Claim); err != nil {
+		p.put(c)
+		return nil, err
+	}
+	if !o.System {
+		c.tenant = o.Tenant
+	}
+	t := &tx{store: s, pool: p, conn: c, claim: o.Claim}
+	t.life, t.abort = context.WithCancelCause(s.life)
+	t.freed, t.markFreed = context.WithCancel(context.Background())
+	t.guard.Vet = func(string) error { return context.Cause(t.life) }
+	t.guard.Inspect = t.inspect
+	t.handle, t.dispose = s.handles.Lazy(&t.guard, interruptible{c.raw, t.life})
+	go t.watch()
+	return t, nil
+}
+
+// checkClaim runs after the wait for the write lock. During that wait the claim
+// may have been taken over, or its former holder may have committed after all.
+func (s *store) checkClaim(ctx context.Context, c *conn, claim driver.Claim) error {
+	if err := s.checkOwner(ctx, claim); err != nil || claim.Reservation == nil {
+		return err
+	}
+	stored, err := findResult(c, claim)
+	if err == nil && stored.live {
+		return driver.ErrOwnershipLost
+	}
+	return classify(err)
+}
+
+// watch rolls back a transaction that was aborted, and aborts one that has lost
+// its claim, so that its write lock does not hold up the successor.
+func (t *tx) watch() {
+	for t.life.Err() == nil {
+		var poll <-chan time.Time
+		if !t.claim.Empty() {
+			poll = time.After(evictionPoll)
+		}
+		select {
+		case <-t.life.Done():
+		case <-poll:
+			if err := t.store.checkOwner(t.life, t.claim); errors.Is(err, driver.ErrOwnershipLost) {
+				t.abort(err)
+			}
+		}
+	}
+	if t.guard.End() {
+		t.free()
+	}
+	if t.store.life.Err() != nil {
+		t.dispose()
+	}
+}
+
+func (t *tx) free() {
+	t.abort(txguard.ErrEnded)
+	t.pool.put(t.conn)
+	t.markFreed()
+}
+
+func (t *tx) SQL() *sql.Tx { return t.handle() }
+
+// Exec ignores the context: a savepoint's rows must be discarded even when a
+// cancellation is why its scope failed.
+func (t *tx) Exec(_ context.Context, statement string) error {
+	return t.Explain(t.guard.Do(func() error { return t.conn.script(statement) }, statement))
+}
+
+func (t *tx) EnterTenant(ctx context.Context, tenant string) (block *driver.Rule, err error) {
+	err = t.store.control.read(ctx, func(c *conn) (err error) {
+		block, err = tenantBlock(c, tenant)
+		return err
+	})
+	if err != nil || block != nil {
+		return block, err
+	}
+	return nil, t.Explain(t.guard.Do(func() error {
+		t.conn.tenant = tenant
+		return nil
+	}))
+}
+
+func (t *tx) Explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	if reason := t.failure(); reason != nil {
+		err = because(reason, err)
+	}
+	return classify(err)
+}
+
+// failure is what, other than the gate, has ended or doomed the transaction.
+func (t *tx) failure() error {
+	for _, reason := range []error{t.guard.Doom(), context.Cause(t.life)} {
+		if reason != nil && !errors.Is(reason, txguard.ErrEnded) {
+			return reason
+		}
+	}
+	return nil
+}
+
+// Rollback leaves the work to watch, which may have to wait for Rows.Next.
+func (t *tx) Rollback(ctx context.Context) {
+	t.abort(txguard.ErrEnded)
+	// Any earlier, the guard would take the disposal for the application's rollback.
+	context.AfterFunc(t.freed, t.dispose)
+	select {
+	case <-t.freed.Done():
+	case <-ctx.Done():
+	}
+}
