@@ -2,6 +2,7 @@ package decode
 
 import (
 	"encoding"
+	"encoding/json"
 	"maps"
 	"math"
 	"net/url"
@@ -21,8 +22,9 @@ func ParseForm(encoded string) (url.Values, error) {
 	if strings.Count(encoded, "&") >= MaxFormValues {
 		return nil, refuse("", TooMany)
 	}
-	// A form that is sent from a file brings the file's last line break along.
-	values, err := url.ParseQuery(strings.TrimRight(encoded, "\r\n"))
+	// A form that is sent from a file brings the file's byte order mark and last
+	// line break along.
+	values, err := url.ParseQuery(strings.TrimRight(strings.TrimPrefix(encoded, "\uFEFF"), "\r\n"))
 	if err != nil {
 		return nil, refuse("", Malformed)
 	}
@@ -71,6 +73,11 @@ func setValues(field reflect.Value, values []string) Reason {
 		}
 		return setValue(field, values[0])
 	}
+	// An input that was left blank is not a zero in the list.
+	values = slices.DeleteFunc(values, func(s string) bool { return isBlank(pointee(field.Type()).Elem(), s) })
+	if len(values) == 0 {
+		return ""
+	}
 	list := allocated(field)
 	list.Set(reflect.MakeSlice(list.Type(), len(values), len(values)))
 	for i, value := range values {
@@ -85,12 +92,18 @@ func setValue(field reflect.Value, s string) Reason {
 	switch {
 	case !text.Valid(s):
 		return BadText
-	case s == "" && pointee(field.Type()).Kind() != reflect.String:
-		return "" // A browser sends an empty number or date input this way.
+	case isBlank(field.Type(), s):
+		return ""
 	case !parseInto(allocated(field), s):
 		return WrongType
 	}
 	return ""
+}
+
+// isBlank recognises how a browser sends an empty number or date input.
+func isBlank(t reflect.Type, s string) bool {
+	t = pointee(t)
+	return s == "" && (t.Kind() != reflect.String || t == reflect.TypeFor[json.Number]())
 }
 
 func parseInto(v reflect.Value, s string) bool {
@@ -98,6 +111,8 @@ func parseInto(v reflect.Value, s string) bool {
 		return u.UnmarshalText([]byte(s)) == nil
 	}
 	switch {
+	case v.Type() == reflect.TypeFor[json.Number]():
+		return json.Unmarshal([]byte(s), v.Addr().Interface()) == nil
 	case v.Kind() == reflect.String:
 		v.SetString(s)
 		return true

@@ -2,6 +2,7 @@ package decode
 
 import (
 	"bytes"
+	stdjson "encoding/json"
 	"errors"
 	"io"
 	"reflect"
@@ -18,6 +19,13 @@ import (
 // MaxDepth is the deepest nesting of a JSON body.
 const MaxDepth = 64
 
+var options = json.JoinOptions(
+	json.RejectUnknownMembers(true),
+	jsonv1.FormatDurationAsNano(true),
+	// To this library, encoding/json's Number is a string like any other.
+	json.WithUnmarshalers(json.UnmarshalFunc(func(b []byte, n *stdjson.Number) error { return stdjson.Unmarshal(b, n) })),
+)
+
 func decodeJSON[T any](body []byte, in *T) error {
 	body = bytes.TrimPrefix(body, []byte("\uFEFF"))
 	if err := scan(body); err != nil {
@@ -26,7 +34,7 @@ func decodeJSON[T any](body []byte, in *T) error {
 	if jsontext.Value(body).Kind() == 'n' && reflect.TypeFor[T]().Kind() != reflect.Interface {
 		return refuse("", WrongType)
 	}
-	err := json.Unmarshal(body, in, json.RejectUnknownMembers(true), jsonv1.FormatDurationAsNano(true))
+	err := json.Unmarshal(body, in, options)
 	if semantic, ok := errors.AsType[*json.SemanticError](err); ok {
 		if errors.Is(err, json.ErrUnknownName) {
 			return refuseAt(semantic.JSONPointer, Unknown)
