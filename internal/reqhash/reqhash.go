@@ -54,7 +54,7 @@ func (e *encoder) text(tag byte, s string) {
 // value encodes v, which must be addressable.
 func (e *encoder) value(v reflect.Value) error {
 	if e.depth++; e.depth > maxDepth {
-		return errors.New("it contains a cycle")
+		return fmt.Errorf("it contains a cycle, or is over %d levels deep", maxDepth)
 	}
 	defer func() { e.depth-- }()
 	if done, err := e.spelled(v); done {
@@ -171,20 +171,27 @@ func fieldsOf(t reflect.Type) []field {
 	if cached, ok := fieldCache.Load(t); ok {
 		return cached.([]field)
 	}
-	// The unexported fields of a protobuf message are caches, not content.
+	// Two fields of a protobuf message are caches. Its other unexported ones are content.
 	_, isProto := reflect.PointerTo(t).MethodByName("ProtoReflect")
 	var fields []field
 	for f := range t.Fields() {
-		if isProto && !f.IsExported() && !f.Anonymous {
+		if isProto && (f.Name == "state" && f.Type.Name() == "MessageState" || f.Name == "sizeCache") {
 			continue
 		}
-		name, _, _ := strings.Cut(f.Tag.Get("json"), ",")
-		if name == "" || name == "-" {
-			name = f.Name
-		}
-		fields = append(fields, field{name, f.Index[0]})
+		fields = append(fields, field{nameOf(f), f.Index[0]})
 	}
 	slices.SortStableFunc(fields, func(a, b field) int { return cmp.Compare(a.name, b.name) })
 	fieldCache.Store(t, fields)
 	return fields
+}
+
+// nameOf starts the name of a field that JSON hides with a comma, so that it
+// cannot be mistaken for another field's JSON name.
+func nameOf(f reflect.StructField) string {
+	tag := f.Tag.Get("json")
+	if tag == "-" || !f.IsExported() && !f.Anonymous {
+		return "," + f.Name
+	}
+	name, _, _ := strings.Cut(tag, ",")
+	return cmp.Or(name, f.Name)
 }
