@@ -14,7 +14,7 @@ import (
 // Origin is a scheme, a host and a port, in one spelling.
 type Origin struct{ scheme, host, port string }
 
-var hostName = regexp.MustCompile(`^[a-z0-9_.-]+$`)
+var hostName = regexp.MustCompile(`^[\w-]+(\.[\w-]+)*\.?$`)
 
 // Parse reads an origin: a URL with nothing after its port but perhaps a slash.
 func Parse(s string) (Origin, error) {
@@ -36,16 +36,16 @@ func Of(s string) (Origin, error) {
 		return Origin{}, errors.New("it must not contain a user or password")
 	}
 	o := Origin{u.Scheme, strings.ToLower(u.Hostname()), u.Port()}
-	if addr, err := netip.ParseAddr(o.host); err == nil {
+	if addr, err := netip.ParseAddr(o.host); err == nil && addr.Zone() == "" {
 		o.host = addr.String()
-	} else if !hostName.MatchString(o.host) {
+	} else if !hostName.MatchString(u.Hostname()) { // Not o.host: lower case turns İ into i.
 		return Origin{}, errors.New("its host must be one exact name in ASCII (xn-- form), without a wildcard")
 	}
 	if o.port == "" {
 		o.port = map[string]string{"http": "80", "https": "443"}[o.scheme]
 	}
 	port, err := strconv.ParseUint(o.port, 10, 16)
-	if err != nil {
+	if err != nil || port == 0 {
 		return Origin{}, errors.New("its port is out of range")
 	}
 	o.port = strconv.FormatUint(port, 10)
@@ -62,7 +62,7 @@ var numeric = regexp.MustCompile(`(^|\.)([0-9]+|0x[0-9a-f]*)$`)
 func (o Origin) Public() error {
 	host := strings.TrimSuffix(o.host, ".")
 	addr, err := netip.ParseAddr(host)
-	addr = addr.WithZone("").Unmap()
+	addr = addr.Unmap()
 	switch {
 	case o.scheme != "https":
 		return errors.New("it is not HTTPS")
