@@ -2,9 +2,14 @@
 //
 // The database can be made to refuse a COMMIT, but not a ROLLBACK, and whatever
 // follows a ROLLBACK in the same text would commit by itself.
+//
+// Text is read as with standard_conforming_strings on, PostgreSQL's default.
 package sqltext
 
-import "strings"
+import (
+	"regexp"
+	"strings"
+)
 
 // EndsTransaction reports whether any statement in the text commits, rolls back
 // or prepares the transaction. Rolling back to a savepoint does none of these.
@@ -20,7 +25,7 @@ func EndsTransaction(text string) bool {
 		if !strings.Contains(s.rest, ";") {
 			return false
 		}
-		s.skipStatement(is(first, "create"))
+		s.skipStatement(createsRoutine(first, s))
 	}
 	return false
 }
@@ -31,7 +36,9 @@ func ends(first string, s scanner) bool {
 	case is(first, "commit"), is(first, "end"), is(first, "abort"):
 		return true
 	case is(first, "prepare"):
-		return is(s.next(), "transaction")
+		// A prepared statement may also be named "transaction".
+		second, third := s.next(), s.next()
+		return is(second, "transaction") && third != "(" && !is(third, "as")
 	case is(first, "rollback"):
 		word := s.next()
 		if is(word, "work") || is(word, "transaction") {
@@ -42,24 +49,46 @@ func ends(first string, s scanner) bool {
 	return false
 }
 
+func createsRoutine(first string, s scanner) bool {
+	if !is(first, "create") {
+		return false
+	}
+	word := s.next()
+	if is(word, "or") && is(s.next(), "replace") {
+		word = s.next()
+	}
+	return is(word, "function") || is(word, "procedure")
+}
+
 func is(token, keyword string) bool {
 	return len(token) == len(keyword) && strings.EqualFold(token, keyword)
 }
 
 type scanner struct{ rest string }
 
-// skipStatement moves past the next semicolon that ends a statement. In CREATE
-// FUNCTION, those between BEGIN ATOMIC and its END do not.
-func (s *scanner) skipStatement(create bool) {
-	inBody, previous := false, ""
-	for token := s.next(); token != ""; previous, token = token, s.next() {
+// skipStatement moves past the next semicolon that ends a statement. In a
+// routine, those between BEGIN ATOMIC and its END do not.
+func (s *scanner) skipStatement(routine bool) {
+	depth, previous := 0, ""
+	for token := s.next(); token != "" && token != ";"; previous, token = token, s.next() {
 		switch {
-		case token == ";" && !inBody:
-			return
-		case create && is(previous, "begin") && is(token, "atomic"):
-			inBody = true
-		case is(token, "end") && (previous == ";" || is(previous, "atomic")):
-			inBody = false
+		case token == "(":
+			depth++
+		case token == ")":
+			depth--
+		// Neither word is reserved: in brackets they are a parameter and its type.
+		case routine && depth == 0 && is(previous, "begin") && is(token, "atomic"):
+			s.skipBody()
+		}
+	}
+}
+
+// skipBody moves past the END that stands where a statement would start. Any
+// other belongs to a CASE.
+func (s *scanner) skipBody() {
+	for token := s.next(); token != "" && !is(token, "end"); token = s.next() {
+		if token != ";" {
+			s.skipStatement(false)
 		}
 	}
 }
@@ -140,12 +169,18 @@ func quotedLength(text string, backslashes bool) int {
 		case text[i] != quote:
 		case i+1 < len(text) && text[i+1] == quote:
 			i++
+		case backslashes && continuation.MatchString(text[i+1:]):
+			i += len(continuation.FindString(text[i+1:]))
 		default:
 			return i + 1
 		}
 	}
 	return len(text)
 }
+
+// continuation matches a line break that joins two quoted parts into one string,
+// whose second part keeps the backslash escapes of the first.
+var continuation = regexp.MustCompile(`^[ \t\f\v]*(--[^\r\n]*)?[\r\n]([\s\v]|--[^\r\n]*[\r\n])*'`)
 
 // dollarLength measures $tag$…$tag$, or the lone sign of a parameter such as $1.
 func dollarLength(text string) int {
