@@ -8,6 +8,8 @@ import (
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 	"github.com/sony/gobreaker/v2"
+
+	"github.com/writegate/writegate/internal/sweep"
 )
 
 const (
@@ -72,7 +74,8 @@ func (s *Set) Allow(name string, settings Settings) (done func(Result), wait tim
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		probed(r.err())
-		if r == Healthy {
+		// During a slow probe, this breaker may have been forgotten and another opened.
+		if current, _ := s.ailing.Peek(name); r == Healthy && current == e {
 			s.ailing.Remove(name)
 		}
 	}, 0
@@ -130,9 +133,5 @@ func (s *Set) Sweep() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	now := time.Now()
-	for _, name := range s.ailing.Keys() {
-		if e, _ := s.ailing.Peek(name); now.After(e.forgetAt) {
-			s.ailing.Remove(name)
-		}
-	}
+	s.ailing = sweep.LRU(s.ailing, maxBreakers, func(e *entry) bool { return now.After(e.forgetAt) })
 }

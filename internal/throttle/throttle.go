@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
+
+	"github.com/writegate/writegate/internal/sweep"
 )
 
 // maxCallers bounds memory; past it the quietest caller is forgotten.
@@ -60,9 +62,5 @@ func (c *Counter) Sweep() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now := time.Now()
-	for _, caller := range c.windows.Keys() {
-		if w, _ := c.windows.Peek(caller); !now.Before(w.end) {
-			c.windows.Remove(caller)
-		}
-	}
+	c.windows = sweep.LRU(c.windows, maxCallers, func(w window) bool { return !now.Before(w.end) })
 }
