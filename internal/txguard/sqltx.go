@@ -18,13 +18,20 @@ type Conn interface {
 //
 // Only a *sql.DB can make one, so this is a DB that pools nothing: each
 // "connection" is the guarded one that comes with the context.
-type Handles struct{ db *sql.DB }
+type Handles struct {
+	db *sql.DB
+	// ended answers every call with sql.ErrTxDone.
+	ended *sql.Tx
+}
 
 // NewHandles returns a source of handles, which the caller must close.
 func NewHandles() *Handles {
 	db := sql.OpenDB(connector{})
 	db.SetMaxIdleConns(0)
-	return &Handles{db}
+	// Beginning sends nothing, so it cannot fail on an open DB.
+	ended, _ := db.BeginTx(context.WithValue(context.Background(), connKey{}, &conn{guard: &Guard{ended: true}}), nil)
+	_ = ended.Rollback()
+	return &Handles{db, ended}
 }
 
 // Close stops the DB's goroutine.
@@ -40,8 +47,9 @@ func (h *Handles) Lazy(g *Guard, c Conn) (get func() *sql.Tx, dispose func()) {
 	return sync.OnceValue(func() *sql.Tx {
 		tx, err := h.db.BeginTx(context.WithValue(ctx, connKey{}, &conn{g, c}), nil)
 		if err != nil {
-			// Beginning sends nothing, so this means disposed of, or the store closed.
-			panic(ErrEnded)
+			// Disposed of, or the store closed. A panic here could be on a goroutine
+			// that the handler started, where nothing would recover it.
+			return h.ended
 		}
 		return tx
 	}), cancel
