@@ -23,6 +23,15 @@ func (t *tx) Commit(ctx context.Context, r driver.Records) error {
 	if !mine {
 		return cmp.Or(t.failure(), txguard.ErrEnded)
 	}
+	if !t.claim.Empty() {
+		// Until the claim is cleared, Release would take it for uncommitted.
+		unlock, err := t.store.settling.lock(ctx, t.claim.ID)
+		if err != nil {
+			t.free()
+			return err
+		}
+		defer unlock()
+	}
 	if err := t.save(ctx, r); err != nil {
 		return err
 	}
@@ -38,13 +47,6 @@ func (t *tx) save(ctx context.Context, r driver.Records) error {
 	defer t.free()
 	if err := cmp.Or(t.failure(), context.Cause(t.life), ctx.Err()); err != nil {
 		return err
-	}
-	if !t.claim.Empty() {
-		unlock, err := t.store.settling.lock(ctx, t.claim.ID)
-		if err != nil {
-			return err
-		}
-		defer unlock()
 	}
 	if err := t.store.checkOwner(ctx, t.claim); err != nil {
 		return err

@@ -35,10 +35,13 @@ func classify(err error) error {
 	return err
 }
 
-// because adds a reason to err, unless err already has it.
+// because adds a reason to err, without saying anything twice.
 func because(reason, err error) error {
-	if errors.Is(err, reason) {
+	switch {
+	case errors.Is(err, reason):
 		return err
+	case errors.Is(reason, err):
+		return reason
 	}
 	return fmt.Errorf("%w: %w", reason, err)
 }

@@ -6,6 +6,7 @@
 package drivertest
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/writegate/writegate/internal/driver"
@@ -31,9 +32,16 @@ type Subject struct {
 // parallel subtests; open closes what it opened through t.Cleanup.
 func Run(t *testing.T, open func(t *testing.T) Subject) {
 	t.Helper()
-	t.Run("answers a ping", func(t *testing.T) {
-		if err := open(t).Store.Ping(t.Context()); err != nil {
-			t.Fatal(err)
-		}
-	})
+	for _, c := range slices.Concat(sessionCases(), ruleCases(), keyCases(), rateCases(), leaseCases(),
+		exclusionCases(), transactionCases(), tenantCases(), recordCases()) {
+		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
+			c.run(newNode(t, open(t)))
+		})
+	}
+}
+
+type testCase struct {
+	name string
+	run  func(n *node)
 }

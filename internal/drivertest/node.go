@@ -1,0 +1,257 @@
+package drivertest
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"reflect"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/writegate/writegate/internal/driver"
+)
+
+const (
+	// short is a lifetime whose end a test waits for; long never ends.
+	short = 150 * time.Millisecond
+	long  = time.Hour
+	// patience bounds a whole test, so that a hang fails it.
+	patience = 2 * time.Minute
+
+	acme, globex = "acme", "globex"
+)
+
+// node is a store under test. Its helpers fail the test on an error, so they
+// belong on the test's own goroutine.
+type node struct {
+	*testing.T
+	store   driver.Store
+	subject Subject
+	ctx     context.Context
+}
+
+func newNode(t *testing.T, s Subject) *node {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	t.Cleanup(cancel)
+	return &node{t, s.Store, s, ctx}
+}
+
+func (n *node) twin() *node { return &node{n.T, n.subject.Twin(n.T), n.subject, n.ctx} }
+
+func (n *node) count(table string) int { return n.subject.Count(n.T, table) }
+
+func (n *node) ok(err error) {
+	n.Helper()
+	if err != nil {
+		n.Fatal(err)
+	}
+}
+
+// fails wants an error that wraps target, or any error if target is nil.
+func (n *node) fails(what string, err, target error) {
+	n.Helper()
+	if err == nil || target != nil && !errors.Is(err, target) {
+		n.Fatalf("%s: got the error %v, want a failure (%v)", what, err, target)
+	}
+}
+
+func equal[T any](n *node, what string, got, want T) {
+	n.Helper()
+	if !reflect.DeepEqual(got, want) {
+		n.Fatalf("%s: got %+v, want %+v", what, got, want)
+	}
+}
+
+// nearlyLong wants what is left of a long lifetime.
+func (n *node) nearlyLong(what string, d time.Duration) {
+	n.Helper()
+	if d < long-patience || d > long {
+		n.Fatalf("%s: got %v, want a little under %v", what, d, long)
+	}
+}
+
+func (n *node) eventually(what string, holds func() bool) {
+	n.Helper()
+	for !holds() {
+		select {
+		case <-time.After(10 * time.Millisecond):
+		case <-n.ctx.Done():
+			n.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}
+
+// outlive lets a lifetime pass, to show that something has not ended with it.
+func outlive(life time.Duration) { time.Sleep(life + 20*time.Millisecond) }
+
+// race runs fn count times at once, on two nodes in turn.
+func race[T any](n *node, count int, fn func(s driver.Store, i int) (T, error)) []T {
+	n.Helper()
+	stores := []driver.Store{n.store, n.twin().store}
+	results, errs := make([]T, count), make([]error, count)
+	start := make(chan struct{})
+	var wg sync.WaitGroup
+	for i := range count {
+		wg.Go(func() {
+			<-start
+			results[i], errs[i] = fn(stores[i%2], i)
+		})
+	}
+	close(start)
+	wg.Wait()
+	n.ok(errors.Join(errs...))
+	return results
+}
+
+// raceAdmit counts the verdicts of racing requests.
+func (n *node) raceAdmit(count int, ask func() driver.Ask) map[driver.Verdict]int {
+	n.Helper()
+	verdicts := map[driver.Verdict]int{}
+	for _, a := range race(n, count, func(s driver.Store, _ int) (driver.Admission, error) {
+		a, _, err := s.Admit(n.ctx, ask(), nil)
+		return a, err
+	}) {
+		verdicts[a.Verdict]++
+	}
+	return verdicts
+}
+
+// claim makes a new call's claim. An empty key or lease is left out.
+func claim(key, lease string, life time.Duration) driver.Claim {
+	c := driver.Claim{ID: uuid.NewString(), Tenant: acme}
+	if key != "" {
+		c.Reservation = &driver.Reservation{Key: []byte(key), Hashes: hashes("request"), Life: life, Keep: long}
+	}
+	if lease != "" {
+		c.Lease = &driver.Lease{Key: []byte(lease), Life: life}
+	}
+	return c
+}
+
+func hashes(texts ...string) (all [][]byte) {
+	for _, text := range texts {
+		all = append(all, []byte(text))
+	}
+	return all
+}
+
+func rate(key string, limit int, window time.Duration) *driver.Rate {
+	return &driver.Rate{Tenant: acme, Key: []byte(key), Limit: limit, Window: window}
+}
+
+func (n *node) ask(c driver.Claim, r *driver.Rate) driver.Admission {
+	n.Helper()
+	a, tx, err := n.store.Admit(n.ctx, driver.Ask{Claim: c, Rate: r}, nil)
+	n.ok(err)
+	equal(n, "a transaction that nobody asked for", tx, nil)
+	return a
+}
+
+// admit asks and wants a verdict.
+func (n *node) admit(c driver.Claim, r *driver.Rate, want driver.Verdict) driver.Admission {
+	n.Helper()
+	a := n.ask(c, r)
+	equal(n, "verdict", a.Verdict, want)
+	return a
+}
+
+// hold returns a claim that was admitted.
+func (n *node) hold(key, lease string, life time.Duration) driver.Claim {
+	n.Helper()
+	c := claim(key, lease, life)
+	n.admit(c, nil, driver.Admitted)
+	return c
+}
+
+// takeOver polls until the claim is admitted.
+func (n *node) takeOver(c driver.Claim) (a driver.Admission) {
+	n.Helper()
+	n.eventually("the claim is admitted", func() bool {
+		a = n.ask(c, nil)
+		return a.Verdict == driver.Admitted
+	})
+	return a
+}
+
+func (n *node) renew(c driver.Claim, want bool) {
+	n.Helper()
+	held, err := n.store.Renew(n.ctx, c)
+	n.ok(err)
+	equal(n, "held at renewal", held, want)
+}
+
+func (n *node) release(c driver.Claim, want driver.Released) {
+	n.Helper()
+	got, err := n.store.Release(n.ctx, c)
+	n.ok(err)
+	equal(n, "fate at release", got, want)
+}
+
+func under(c driver.Claim) driver.TxOptions { return driver.TxOptions{Tenant: c.Tenant, Claim: c} }
+
+// in describes a transaction in a tenant, with nothing claimed.
+func in(tenant string) driver.TxOptions { return under(driver.Claim{Tenant: tenant}) }
+
+func (n *node) begin(o driver.TxOptions) driver.Tx {
+	n.Helper()
+	tx, err := n.store.Begin(n.ctx, o)
+	n.ok(err)
+	n.Cleanup(func() { tx.Rollback(n.ctx) })
+	return tx
+}
+
+func (n *node) commit(tx driver.Tx) {
+	n.Helper()
+	n.ok(tx.Commit(n.ctx, driver.Records{Tenant: acme}))
+}
+
+// complete commits an admitted claim with a result.
+func (n *node) complete(c driver.Claim, result string) {
+	n.Helper()
+	n.ok(n.begin(under(c)).Commit(n.ctx, driver.Records{Tenant: c.Tenant, Result: []byte(result)}))
+}
+
+const insertNote = `insert into notes (tenant, id, body) values (current_tenant(), $1, 'new')`
+
+func (n *node) exec(tx driver.Tx, query string, args ...any) {
+	n.Helper()
+	n.ok(n.try(tx.SQL(), query, args...))
+}
+
+func (n *node) try(handle *sql.Tx, query string, args ...any) error {
+	_, err := handle.ExecContext(n.ctx, query, args...)
+	return err
+}
+
+// writing begins a transaction and inserts a note.
+func (n *node) writing(o driver.TxOptions, id int) driver.Tx {
+	n.Helper()
+	tx := n.begin(o)
+	n.exec(tx, insertNote, id)
+	return tx
+}
+
+func column[T any](n *node, tx driver.Tx, query string) (values []T) {
+	n.Helper()
+	rows, err := tx.SQL().QueryContext(n.ctx, query)
+	n.ok(err)
+	defer func() { n.ok(rows.Close()) }()
+	for rows.Next() {
+		var v T
+		n.ok(rows.Scan(&v))
+		values = append(values, v)
+	}
+	n.ok(rows.Err())
+	return values
+}
+
+// saved wants exactly these notes to be committed, across all tenants.
+func (n *node) saved(ids ...int) {
+	n.Helper()
+	tx := n.begin(driver.TxOptions{System: true})
+	defer tx.Rollback(n.ctx)
+	equal(n, "saved notes", column[int](n, tx, `select id from notes order by id`), ids)
+}
