@@ -18,8 +18,6 @@ func resolve(path string) (string, error) {
 		return "", errors.New("the path is empty; name a file, such as app.db")
 	case path == ":memory:":
 		return "", errors.New("an in-memory database cannot be shared between connections; name a file, if need be in a temporary directory")
-	case strings.HasPrefix(path, "file:"), strings.Contains(path, "://"):
-		return "", errors.New("this is a URL; give the path of a file, such as app.db")
 	}
 	path, err := filepath.Abs(path)
 	if err != nil {

@@ -27,6 +27,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -53,6 +54,10 @@ type Store struct {
 // Open opens the database at path and brings the gate's tables up to date. It
 // creates missing files, readable by their owner alone, but no directory.
 func Open(ctx context.Context, path string) (*Store, error) {
+	if strings.HasPrefix(path, "file:") || strings.Contains(path, "://") {
+		// It is not quoted, as it may hold a password.
+		return nil, errors.New("sqlite: open: got a URL; give the path of a file, such as app.db")
+	}
 	s, err := open(ctx, path)
 	if err != nil {
 		return nil, fmt.Errorf("sqlite: open %q: %w", path, err)

@@ -1,0 +1,196 @@
+package sqlite_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/writegate/writegate/internal/driver"
+)
+
+const (
+	insertNote = `insert into notes (tenant, id) values ('acme', 1)`
+	forever    = `with recursive c (i) as (select 1 union all select 1 from c) `
+)
+
+var acme = driver.TxOptions{Tenant: "acme"}
+
+func TestMain(m *testing.M) {
+	runChild()
+	goleak.VerifyTestMain(m)
+}
+
+func wantError(t *testing.T, err, target error) {
+	t.Helper()
+	if !errors.Is(err, target) {
+		t.Errorf("got the error %v, want %v", err, target)
+	}
+}
+
+func wantNotes(t *testing.T, path string, want int) {
+	t.Helper()
+	if got := count(t, path, "notes"); got != want {
+		t.Errorf("%d notes were saved, want %d", got, want)
+	}
+}
+
+func claim(id string, life time.Duration) driver.Claim {
+	return driver.Claim{ID: id, Tenant: "acme", Reservation: &driver.Reservation{
+		Key: []byte("key"), Hashes: [][]byte{[]byte("hash")}, Life: life, Keep: time.Hour,
+	}}
+}
+
+func admit(t testing.TB, s driver.Store, c driver.Claim, want driver.Verdict) {
+	t.Helper()
+	a, _, err := s.Admit(t.Context(), driver.Ask{Claim: c}, nil)
+	check(t, err)
+	if a.Verdict != want {
+		t.Fatalf("the verdict is %s, want %s", a.Verdict, want)
+	}
+}
+
+// soon is cancelled shortly after it is first looked at, so that even on a slow
+// machine the statement reaches SQLite.
+type soon struct {
+	context.Context
+	cancel func()
+}
+
+func (s soon) Done() <-chan struct{} {
+	time.AfterFunc(200*time.Millisecond, s.cancel)
+	return s.Context.Done()
+}
+
+func TestNothingIsSavedAfterAnIgnoredFailureThatEndsTheTransaction(t *testing.T) {
+	t.Parallel()
+	s, path := fresh(t)
+	for statement, want := range map[string]error{
+		forever + `insert into notes (tenant, id) select 'acme', count(*) from c`: context.Canceled,
+		forever + `select count(*) from c`:                                        context.Canceled,
+		`insert or rollback into notes (tenant, id) values ('acme', 1)`:           driver.ErrRejected,
+	} {
+		tx := begin(t, s, acme)
+		exec(t, tx, insertNote)
+		ctx, cancel := context.WithCancel(t.Context())
+		_, err := tx.SQL().ExecContext(soon{ctx, cancel}, statement)
+		cancel()
+		wantError(t, tx.Explain(err), want)
+
+		_, err = tx.SQL().ExecContext(t.Context(), `insert into notes (tenant, id) values ('acme', 2)`)
+		wantError(t, err, want)
+		wantError(t, tx.Commit(t.Context(), driver.Records{}), want)
+		wantNotes(t, path, 0)
+	}
+	write(t, s, insertNote)
+	wantNotes(t, path, 1)
+}
+
+func TestADeferredForeignKeyRejectsTheCommitWithItsRecords(t *testing.T) {
+	t.Parallel()
+	s, path := fresh(t)
+	write(t, s, `create table parents (id integer primary key);
+		create table children (parent references parents deferrable initially deferred)`)
+	c := claim("call", time.Hour)
+	admit(t, s, c, driver.Admitted)
+	tx := begin(t, s, driver.TxOptions{Claim: c})
+	exec(t, tx, `insert into children values (1)`)
+	wantError(t, tx.Commit(t.Context(), driver.Records{Tenant: "acme", Audit: &driver.Audit{}}), driver.ErrRejected)
+
+	write(t, s, insertNote)
+	if n := count(t, path, "children") + count(t, path, "writegate_audit") + count(t, path, "writegate_results"); n != 0 {
+		t.Errorf("%d rows were saved", n)
+	}
+}
+
+func TestAFullDatabaseIsUnavailable(t *testing.T) {
+	t.Parallel()
+	s, _ := fresh(t)
+	tx := begin(t, s, acme)
+	exec(t, tx, `pragma max_page_count = 100`)
+	_, err := tx.SQL().ExecContext(t.Context(), `insert into notes values ('acme', 1, zeroblob(1000000))`)
+	wantError(t, tx.Explain(err), driver.ErrUnavailable)
+}
+
+func TestAReaderCannotBeMadeToWrite(t *testing.T) {
+	t.Parallel()
+	s, path := fresh(t)
+	tx := begin(t, s, driver.TxOptions{ReadOnly: true})
+	for _, statement := range []string{`PRAGMA Query_Only = off`, insertNote} {
+		if _, err := tx.SQL().ExecContext(t.Context(), statement); err == nil {
+			t.Errorf("%s succeeded", statement)
+		}
+	}
+	check(t, tx.Commit(t.Context(), driver.Records{}))
+	wantNotes(t, path, 0)
+}
+
+func TestReadersAreBoundedAndHoldUpNoReplay(t *testing.T) {
+	t.Parallel()
+	s, _ := fresh(t)
+	for range 32 {
+		begin(t, s, driver.TxOptions{ReadOnly: true})
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Millisecond)
+	defer cancel()
+	_, err := s.Begin(ctx, driver.TxOptions{ReadOnly: true})
+	wantError(t, err, context.DeadlineExceeded)
+
+	c := claim("first", time.Hour)
+	admit(t, s, c, driver.Admitted)
+	check(t, begin(t, s, driver.TxOptions{Claim: c}).Commit(t.Context(), driver.Records{}))
+	admit(t, s, claim("second", time.Hour), driver.Replay)
+}
+
+// The two files do not commit together, so a reservation can outlast a result's
+// commit: its own, or that of a rival who took over just before.
+func TestAResultOutranksALingeringReservation(t *testing.T) {
+	t.Parallel()
+	s, path := fresh(t)
+	first := claim("first", time.Hour)
+	admit(t, s, first, driver.Admitted)
+	check(t, begin(t, s, driver.TxOptions{Claim: first}).Commit(t.Context(), driver.Records{}))
+
+	for id, fate := range map[string]driver.Released{"first": driver.WasCommitted, "rival": driver.WasLost} {
+		_, err := direct(t, path+"-gate").ExecContext(t.Context(),
+			`insert into writegate_reservations values ('acme', ?, ?, ?, 1 << 62)`, []byte("key"), []byte("hash"), id)
+		check(t, err)
+		admit(t, s, claim("retry", time.Hour), driver.Replay)
+		_, err = s.Begin(t.Context(), driver.TxOptions{Claim: claim(id, time.Hour)})
+		wantError(t, err, driver.ErrOwnershipLost)
+		if got, err := s.Release(t.Context(), claim(id, time.Hour)); got != fate {
+			t.Errorf("the release of %s gave %s, %v; want %s", id, got, err, fate)
+		}
+	}
+}
+
+func TestTokensRiseWhenTheCounterIsSetBackOrAhead(t *testing.T) {
+	t.Parallel()
+	s, path := fresh(t)
+	var last int64
+	for _, counter := range []string{"token", "0", "1 << 62", "token"} {
+		_, err := direct(t, path+"-gate").ExecContext(t.Context(), `delete from writegate_leases; update writegate_fence set token = `+counter)
+		check(t, err)
+		a, _, err := s.Admit(t.Context(), driver.Ask{Claim: driver.Claim{ID: "call", Lease: &driver.Lease{Key: []byte("key")}}}, nil)
+		check(t, err)
+		if a.Token <= last {
+			t.Errorf("with the counter at %s, the token is %d after %d", counter, a.Token, last)
+		}
+		last = a.Token
+	}
+}
+
+func TestSweepDeletesSessionsAfterTheirAfterlife(t *testing.T) {
+	t.Parallel()
+	s, path := fresh(t)
+	ago := -driver.SessionAfterlife - time.Minute
+	for id, life := range map[string][2]time.Duration{"old": {ago, time.Hour}, "idle": {time.Hour, ago}, "recent": {-time.Hour, -time.Hour}} {
+		check(t, s.CreateSession(t.Context(), driver.NewSession{ID: id, TokenHash: []byte(id), Life: life[0], Idle: life[1], Cap: 10}))
+	}
+	check(t, s.Sweep(t.Context()))
+	if all, recent := count(t, path+"-gate", "writegate_sessions"), count(t, path+"-gate", "writegate_sessions where id = 'recent'"); all != 1 || recent != 1 {
+		t.Errorf("%d sessions are left, %d of them recent", all, recent)
+	}
+}
