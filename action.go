@@ -1,0 +1,90 @@
+package writegate
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"net/netip"
+
+	"github.com/writegate/writegate/internal/decode"
+)
+
+// Action is a checked, unchangeable Spec. It is safe for concurrent use.
+type Action[In, Out any] struct {
+	gate    *Gate
+	spec    Spec[In, Out]
+	decoder *decode.Decoder[In]
+}
+
+// Name returns the action's name.
+func (a *Action[In, Out]) Name() string { return a.spec.Name }
+
+// Serve runs the action for an untrusted request, through every stage. Package
+// httpgate calls it. An error is always an *Error.
+func (a *Action[In, Out]) Serve(ctx context.Context, e Envelope[In]) (Result[Out], error) {
+	r := &run[In, Out]{Action: a, web: &webRequest[In]{Envelope: e}}
+	return r.pipeline(ctx)
+}
+
+// Do runs the action for a caller whom the application has authenticated itself.
+// It skips only the browser's checks: method, origin, session and CSRF. An error
+// is always an *Error. After deadline_exceeded the work may still be reading in.
+func (a *Action[In, Out]) Do(ctx context.Context, req Request, in In) (Result[Out], error) {
+	r := &run[In, Out]{Action: a, request: req, in: in}
+	return r.pipeline(ctx)
+}
+
+// Request describes the caller of Do.
+type Request struct {
+	Actor Actor
+	// Tenant is used unless the action has a Tenant callback or is NoTenant.
+	Tenant string
+	// IdempotencyKey has at most 255 bytes.
+	IdempotencyKey string
+	// RequestID is replaced by a fresh one unless it is 1 to 128 letters, digits
+	// and the signs _ . : / + = -
+	RequestID string
+	// Locale is a language tag or an Accept-Language list.
+	Locale string
+	// Address is the client's, for blocks, rate limits and the audit row.
+	Address netip.Addr
+}
+
+// Envelope is an untrusted request, in the terms of no web framework.
+//
+// Its input is decoded from the JSON or form body by `json` tags, from the query
+// by `query` tags and from the path by `path` tags. Anything else is refused.
+type Envelope[In any] struct {
+	Method string
+	// Header includes the cookies.
+	Header http.Header
+	// Peer is the address at the other end of the connection.
+	Peer netip.Addr
+	// PathValue returns a named part of the path.
+	PathValue func(name string) string
+	// Query is the query string, undecoded and without its question mark.
+	Query string
+	// Body is read before Serve does anything else.
+	Body io.Reader
+
+	// Authenticate, if set, identifies the caller by a token, key or signature.
+	// The zero Identity means that there was none, and the session cookie is tried.
+	// A plain error becomes authentication_required.
+	Authenticate func(ctx context.Context, body []byte) (Identity, error)
+	// Decode, if set, replaces the decoding of body and query. Path values are still
+	// set afterwards. A plain error becomes input_invalid.
+	Decode func(ctx context.Context, body []byte, in *In) error
+}
+
+// Identity is what the application's own authenticator found.
+type Identity struct {
+	Actor Actor
+	// Tenant is used unless the action has a Tenant callback or is NoTenant.
+	Tenant string
+}
+
+// Result is an action's answer. Its Meta is valid with an error too.
+type Result[Out any] struct {
+	Value Out
+	Meta  Meta
+}

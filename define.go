@@ -1,0 +1,154 @@
+package writegate
+
+import (
+	"cmp"
+	"database/sql"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/writegate/writegate/internal/decode"
+)
+
+// Define checks a Spec and returns its action. It reports all mistakes together.
+// Changing the Spec afterwards has no effect.
+func Define[In, Out any](g *Gate, s Spec[In, Out]) (*Action[In, Out], error) {
+	if g == nil {
+		return nil, errors.New("writegate: Define needs a gate from New")
+	}
+	m := &mistakes{subject: fmt.Sprintf("action %q", s.Name)}
+	s.checkBasics(m)
+	s.checkAdmission(m)
+	s.checkExclusion(m)
+	s.checkBounds(m)
+	s.checkTransaction(m)
+	s.checkAudit(m)
+	decoder, tagMistakes := decode.New[In]()
+	for _, err := range tagMistakes {
+		m.add("input", "%v", err)
+	}
+	if err := g.checkIsolation(); err != nil && s.Scope == InTenant {
+		m.add("Scope", "is InTenant, but %v", err)
+	}
+	m.addIf(len(m.list) == 0 && !g.claimName("action", s.Name), "Name", "is already defined on this gate")
+	if err := m.err(); err != nil {
+		return nil, err
+	}
+	return &Action[In, Out]{gate: g, spec: s.settled(), decoder: decoder}, nil
+}
+
+func (s *Spec[In, Out]) checkBasics(m *mistakes) {
+	blank := func(reason string) bool { return strings.TrimSpace(reason) == "" }
+	m.addIf(!declaredName.MatchString(s.Name), "Name", declaredNameRule)
+	m.addIf(s.Authorize == nil, "Authorize", "is missing; use writegate.Anyone to allow every caller on purpose")
+	m.addIf(s.Execute == nil, "Execute", "is missing")
+	m.addIf(s.MaxBody < 0, "MaxBody", "is negative")
+	m.addIf(!s.Authentication.required() && blank(s.Authentication.reason), "Authentication", "is relaxed without a reason")
+	m.addIf(!s.Authentication.required() && s.Operator, "Authentication", "must be required for an Operator action")
+	m.addIf(s.CSRF.off && blank(s.CSRF.reason), "CSRF", "is off without a reason")
+	m.addIf(s.Scope != InTenant && s.Scope != NoTenant, "Scope", "must be InTenant or NoTenant")
+	m.addIf(s.Scope == NoTenant && s.Tenant != nil, "Tenant", "is set, but Scope is NoTenant; use Call.EnterTenant")
+}
+
+func (s *Spec[In, Out]) checkAdmission(m *mistakes) {
+	if r := s.RateLimit; r != nil {
+		m.addIf(r.Limit < 1 || r.Limit > 1_000_000_000, "RateLimit.Limit", "must be from 1 to 1,000,000,000")
+		m.addIf(r.Window == 0, "RateLimit.Window", "is missing")
+		m.duration("RateLimit.Window", r.Window)
+	}
+	if i := s.Idempotency; i != nil {
+		m.duration("Idempotency.TTL", i.TTL)
+		m.duration("Idempotency.Life", i.Life)
+		m.addIf(i.Scope == nil && !s.Authentication.required(), "Idempotency.Scope",
+			"is missing, so anonymous callers could replay one another's results")
+	}
+}
+
+func (s *Spec[In, Out]) checkExclusion(m *mistakes) {
+	if r := s.Revision; r != nil {
+		m.addIf(r.Expected == nil, "Revision.Expected", "is missing")
+		m.addIf(r.Current == nil, "Revision.Current", "is missing")
+		m.addIf(r.Resource == nil && s.Resource == nil, "Revision.Resource", "is missing, and so is Resource")
+	}
+	if l := s.Lease; l != nil {
+		m.duration("Lease.TTL", l.TTL)
+		m.duration("Lease.RenewEvery", l.RenewEvery)
+		m.duration("Lease.Wait", l.Wait)
+		m.addIf(l.RenewEvery >= cmp.Or(l.TTL, defaultClaimLife), "Lease.RenewEvery", "must be shorter than Lease.TTL")
+		m.addIf(l.Key == nil && s.Resource == nil, "Lease.Key", "is missing, and so is Resource")
+	}
+}
+
+func (s *Spec[In, Out]) checkBounds(m *mistakes) {
+	m.duration("Timeout", s.Timeout)
+	m.duration("Breaker.Pause", s.Breaker.Pause)
+	m.addIf(s.Breaker.Faults < 0, "Breaker.Faults", "is negative")
+	m.addIf(s.Retry.Attempts < 0, "Retry.Attempts", "is negative")
+	m.addIf(s.Retry.Attempts == NoRetry && s.Retry.If != nil, "Retry.If", "is set, but Retry.Attempts is NoRetry")
+}
+
+func (s *Spec[In, Out]) checkTransaction(m *mistakes) {
+	t := s.Transaction
+	switch t.Isolation {
+	case sql.LevelDefault, sql.LevelReadCommitted, sql.LevelRepeatableRead, sql.LevelSerializable:
+	default:
+		m.add("Transaction.Isolation", "is %v; use read committed, repeatable read or serializable", t.Isolation)
+	}
+	if t.ReadOnly {
+		const problem = "needs a write, but Transaction.ReadOnly is set"
+		m.addIf(s.Idempotency != nil, "Idempotency", problem)
+		m.addIf(s.Lease != nil, "Lease", problem)
+		m.addIf(s.Revision != nil, "Revision", problem)
+		m.addIf(s.Events != nil, "Events", problem)
+		m.addIf(s.Invalidate != nil, "Invalidate", problem)
+		m.addIf(s.Audit.Changes != nil, "Audit.Changes", problem)
+	}
+	if t.None {
+		const problem = "needs a transaction, but Transaction.None is set"
+		m.addIf(s.Revision != nil, "Revision", problem)
+		m.addIf(t.Isolation != sql.LevelDefault, "Transaction.Isolation", problem)
+		m.addIf(t.Before != nil, "Transaction.Before", problem)
+		m.addIf(t.BeforeCommit != nil, "Transaction.BeforeCommit", problem)
+		m.addIf(t.AfterRollback != nil, "Transaction.AfterRollback", problem)
+		m.addIf(s.Audit.FailClosed, "Audit.FailClosed", problem)
+	}
+}
+
+func (s *Spec[In, Out]) checkAudit(m *mistakes) {
+	a := s.Audit
+	m.addIf(a.Off && a.Changes != nil, "Audit.Changes", "is set, but so is Audit.Off")
+	m.addIf(a.Off && a.FailClosed, "Audit.FailClosed", "is set, but so is Audit.Off")
+	m.addIf(a.FailClosed && (s.Idempotency == nil || !s.Idempotency.Required), "Audit.FailClosed", "needs Idempotency.Required")
+}
+
+// defaultClaimLife is how long a reservation or lease outlasts its process.
+const defaultClaimLife = 10 * time.Second
+
+// settled returns a copy with its defaults that shares no memory with s.
+func (s Spec[In, Out]) settled() Spec[In, Out] {
+	s.Timeout = cmp.Or(s.Timeout, 8*time.Second)
+	s.MaxBody = cmp.Or(s.MaxBody, 1<<20)
+	s.Retry.Attempts = cmp.Or(s.Retry.Attempts, 16)
+	s.Breaker.Faults = cmp.Or(s.Breaker.Faults, 5)
+	s.Breaker.Pause = cmp.Or(s.Breaker.Pause, 30*time.Second)
+	s.RateLimit, s.Idempotency, s.Revision, s.Lease = clone(s.RateLimit), clone(s.Idempotency), clone(s.Revision), clone(s.Lease)
+	if s.Idempotency == nil && !s.Transaction.ReadOnly {
+		s.Idempotency = &Idempotency[In]{}
+	}
+	if i := s.Idempotency; i != nil {
+		i.TTL, i.Life = cmp.Or(i.TTL, 24*time.Hour), cmp.Or(i.Life, defaultClaimLife)
+	}
+	if l := s.Lease; l != nil {
+		l.TTL = cmp.Or(l.TTL, defaultClaimLife)
+		l.RenewEvery = cmp.Or(l.RenewEvery, l.TTL/3)
+	}
+	return s
+}
+
+func clone[T any](p *T) *T {
+	if p == nil {
+		return nil
+	}
+	return new(*p)
+}

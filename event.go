@@ -1,0 +1,118 @@
+package writegate
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+
+	"github.com/google/uuid"
+
+	"github.com/writegate/writegate/internal/driver"
+)
+
+// The limits of one call's events.
+const (
+	maxEvents    = 10_000
+	maxEventData = 256 << 10
+	maxChannel   = maxName + 1 + maxResourceID
+)
+
+// Delivery says how an event travels.
+type Delivery int
+
+const (
+	// Outbox stores the event in the action's commit.
+	Outbox Delivery = iota
+	// Direct hands the event to Config.Events.Sink after the commit. It is lost if that
+	// fails or the process dies.
+	Direct
+)
+
+// Event tells others about a write.
+type Event struct {
+	Name string
+	// Channel belongs to the action's tenant. Default: the resource, as "type:id".
+	Channel string
+	// Data must encode to at most 256 KiB of JSON.
+	Data     any
+	Delivery Delivery
+}
+
+// Message is a committed event.
+type Message struct {
+	// ID is a random UUID.
+	ID string
+	// Tenant is empty for the event of a NoTenant action.
+	Tenant, Channel, Name string
+	Data                  json.RawMessage
+}
+
+// Sink receives committed events.
+type Sink interface {
+	Publish(ctx context.Context, m Message) error
+}
+
+// pendingEvents are the events and cache tags of an attempt.
+type pendingEvents struct {
+	outbox, direct []driver.Event
+	tags           []string
+}
+
+func (c *Call) invalidate(tags []string) error {
+	return c.attempt.change(func() error {
+		c.attempt.pending.tags = append(c.attempt.pending.tags, tags...)
+		return nil
+	})
+}
+
+// Emit adds events to the action's commit, unless this attempt or the savepoint
+// around this call rolls back. It works in Before, Execute and BeforeCommit, for
+// up to 10,000 events. If it fails, so does the action.
+func (c *Call) Emit(events ...Event) error {
+	a := c.attempt
+	if a == nil {
+		return misuse("Emit works only in Before, Execute and BeforeCommit")
+	}
+	for _, e := range events {
+		// Outside the lock: a marshaller is application code.
+		row, err := c.encode(e)
+		if err := a.change(func() error { return cmp.Or(err, a.addEvent(row, e.Delivery)) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *Call) encode(e Event) (driver.Event, error) {
+	row := driver.Event{ID: uuid.NewString(), Name: e.Name, Channel: cmp.Or(e.Channel, c.resource.String())}
+	data, err := json.Marshal(e.Data)
+	switch {
+	case checkName("", e.Name, maxName) != nil:
+		return row, misuse("an event needs a Name of one line and at most 255 bytes")
+	case checkName("", row.Channel, maxChannel) != nil:
+		return row, misuse("event %q needs a Channel of one line and at most 1,280 bytes, or its action a Resource", e.Name)
+	case e.Delivery == Direct && c.gate.config.Events.Sink == nil:
+		return row, misuse("event %q is Direct, but Config.Events.Sink is not set", e.Name)
+	case err != nil:
+		return row, misuse("the data of event %q cannot be encoded as JSON: %v", e.Name, err)
+	case len(data) > maxEventData:
+		return row, misuse("the data of event %q is %d bytes as JSON, over the limit of 256 KiB", e.Name, len(data))
+	}
+	row.Data = string(data)
+	return row, nil
+}
+
+func (a *attempt) addEvent(row driver.Event, delivery Delivery) error {
+	p := &a.pending
+	switch {
+	case a.readOnly:
+		return misuse("a read-only action cannot emit events")
+	case len(p.outbox)+len(p.direct) >= maxEvents:
+		return misuse("one call may emit at most 10,000 events")
+	case delivery == Direct:
+		p.direct = append(p.direct, row)
+	default:
+		p.outbox = append(p.outbox, row)
+	}
+	return nil
+}

@@ -1,0 +1,134 @@
+package writegate
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/writegate/writegate/internal/breaker"
+	"github.com/writegate/writegate/internal/driver"
+	"github.com/writegate/writegate/internal/forwarded"
+	"github.com/writegate/writegate/internal/keyring"
+	"github.com/writegate/writegate/internal/origin"
+	"github.com/writegate/writegate/internal/redact"
+	"github.com/writegate/writegate/internal/session"
+	"github.com/writegate/writegate/internal/throttle"
+)
+
+// Store is a database opened by package sqlite or postgres. It can be passed
+// along, but neither called nor implemented.
+type Store interface{ driver.Sealed }
+
+// Gate runs actions on a store. It is safe for concurrent use.
+type Gate struct {
+	config   Config
+	store    driver.Store
+	log      *slog.Logger
+	messages catalog
+	redactor redact.Redactor
+
+	// Without Config.Browser there are no origins and no sessions.
+	origins  map[origin.Origin]bool
+	sessions *session.Keeper
+
+	requestKey, addressKey keyring.Key
+
+	breakers *breaker.Set
+	denials  *throttle.Counter
+	failures *failureLog
+
+	turns  *turns
+	events *events
+
+	// defined holds the names that are taken.
+	defined sync.Map
+	life    *lifecycle
+}
+
+// New checks the settings and returns a gate. It starts no goroutine.
+func New(store Store, c Config) (*Gate, error) {
+	if store == nil {
+		return nil, errors.New("writegate: New needs a store from sqlite.Open or postgres.Open")
+	}
+	if err := c.Validate(); err != nil {
+		return nil, err
+	}
+	g := &Gate{
+		store:      driver.Unseal(store),
+		log:        cmp.Or(c.Logger, slog.Default()),
+		messages:   newCatalog(c),
+		redactor:   redact.New(c.RedactKeys),
+		requestKey: keyring.New(c.Secrets, "request hash"),
+		addressKey: keyring.New(c.Secrets, "client address"),
+		breakers:   breaker.NewSet(),
+		life:       newLifecycle(),
+	}
+	g.config = c.settled(g.store.Traits())
+	g.denials = throttle.New(g.config.DenialsPerMinute, time.Minute)
+	g.failures = newFailureLog(g)
+	if c.Browser != nil {
+		g.origins = c.Browser.origins()
+		g.sessions = session.NewKeeper(g.store, c.Secrets, c.Browser.policy())
+	}
+	g.turns, g.events = newTurns(g), newEvents(g)
+	if !g.store.Traits().RowSecurity && c.Environment == Development && !c.WithoutRLS {
+		g.log.Warn("writegate: this store has no row-level security, so every query must filter on current_tenant(); " +
+			"production needs PostgreSQL with a restricted role, or Config.WithoutRLS")
+	}
+	return g, nil
+}
+
+// settled returns a copy with its defaults, which the caller can no longer change.
+func (c Config) settled(traits driver.Traits) Config {
+	c.LateLimit = cmp.Or(c.LateLimit, traits.LateLimit)
+	c.DenialsPerMinute = cmp.Or(c.DenialsPerMinute, 60)
+	c.Owners = slices.Clone(c.Owners)
+	proxies := make([]netip.Prefix, len(c.TrustedProxies))
+	for i, p := range c.TrustedProxies {
+		proxies[i] = forwarded.PlainRange(p)
+	}
+	c.TrustedProxies, c.Secrets = proxies, nil
+	return c
+}
+
+// Ping reports store_unavailable while the store cannot be reached, and after
+// Shutdown has begun. It suits a readiness check.
+func (g *Gate) Ping(ctx context.Context) error {
+	if g.life.stopping.Err() != nil {
+		return classify(errShutDown)
+	}
+	if err := g.store.Ping(ctx); err != nil {
+		return fail(CodeStoreUnavailable, err)
+	}
+	return nil
+}
+
+var errNoRLS = errors.New("this store has no row-level security, which production refuses for work in a tenant; " +
+	"give PostgreSQL a restricted role (writegate init), or set Config.WithoutRLS and filter every query on current_tenant()")
+
+// checkIsolation reports whether work may run inside a tenant.
+func (g *Gate) checkIsolation() error {
+	if g.config.Environment == Production && !g.config.WithoutRLS && !g.store.Traits().RowSecurity {
+		return errNoRLS
+	}
+	return nil
+}
+
+// claimName reports whether the name was still free among those of its kind.
+func (g *Gate) claimName(kind, name string) bool {
+	_, taken := g.defined.LoadOrStore([2]string{kind, name}, true)
+	return !taken
+}
+
+// storeTimeout bounds the gate's own statements where no caller's deadline does.
+const storeTimeout = 5 * time.Second
+
+// detach returns a context for work that must happen although ctx has ended.
+func detach(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), timeout)
+}

@@ -1,0 +1,98 @@
+// Package heartbeat keeps a claim alive, and notices when it no longer is.
+package heartbeat
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/writegate/writegate/internal/driver"
+)
+
+// Settings describe a claim's renewal.
+type Settings struct {
+	// Life is how long a renewal lasts, and Every how often one is sent.
+	Life, Every time.Duration
+	Renew       func(ctx context.Context) (held bool, err error)
+	// Lost is called at most once, with the reason.
+	Lost func(error)
+	// Renewals counts the renewals in flight.
+	Renewals *sync.WaitGroup
+}
+
+// Beat renews from a timer, so a call that ends before its first renewal costs
+// no goroutine.
+type Beat struct {
+	Settings
+
+	mu      sync.Mutex
+	timer   *time.Timer
+	stopped bool
+	// held is when the claim was last known to be whole; zero before its grant.
+	held time.Time
+}
+
+// Start begins to renew. Until Granted, a claim that is not held is no loss:
+// part of it may still be waiting for the rest.
+func Start(s Settings) *Beat {
+	b := &Beat{Settings: s}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.timer = time.AfterFunc(s.Every, b.beat)
+	return b
+}
+
+// Granted says that the whole claim is now held.
+func (b *Beat) Granted() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.held = time.Now()
+}
+
+// Stop ends the renewals. One in flight finishes unheard: cancelling it would
+// cost a connection.
+func (b *Beat) Stop() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.stopped = true
+	b.timer.Stop()
+}
+
+func (b *Beat) beat() {
+	b.mu.Lock()
+	if b.stopped {
+		b.mu.Unlock()
+		return
+	}
+	// Read before asking: an answer from before the grant says nothing about it.
+	granted := !b.held.IsZero()
+	b.Renewals.Add(1)
+	defer b.Renewals.Done()
+	b.mu.Unlock()
+
+	sent := time.Now()
+	ctx, cancel := context.WithTimeout(context.Background(), b.Life)
+	defer cancel()
+	held, err := b.Renew(ctx)
+	b.heard(sent, granted, held, err)
+}
+
+func (b *Beat) heard(sent time.Time, granted, held bool, err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	switch {
+	case b.stopped:
+		return
+	case !granted:
+	case err == nil && held:
+		b.held = sent
+	case err == nil:
+		b.Lost(driver.ErrOwnershipLost)
+		return
+	case time.Since(b.held) >= b.Life:
+		b.Lost(fmt.Errorf("%w: a claim ran out before it could be renewed: %w", driver.ErrUnavailable, err))
+		return
+	}
+	b.timer.Reset(b.Every - time.Since(sent))
+}

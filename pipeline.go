@@ -1,0 +1,62 @@
+package writegate
+
+import (
+	"context"
+
+	"github.com/writegate/writegate/internal/breaker"
+	"github.com/writegate/writegate/internal/driver"
+	"github.com/writegate/writegate/internal/heartbeat"
+)
+
+// pipeline is the ten stages. Each has a file named stage_<name>.go. Stages 2 to 9
+// run in a goroutine of their own, so that the caller is answered at the deadline
+// whatever the application's callbacks do.
+func (r *run[In, Out]) pipeline(ctx context.Context) (Result[Out], error) {
+	// 1. Request id, language, client address, body.
+	r.receive()
+	stages := []stage{
+		// 2. Method and origin.
+		r.checkBrowser,
+		// 3. Session or authenticator, CSRF token, maintenance, blocks.
+		r.identify,
+		// 4. Decode, Parse, Tenant, Resource, Authorize.
+		r.permit,
+		// 5. Replay or conflict, rate quota, reservation.
+		r.admit,
+		// 6. Lease.
+		r.exclude,
+		// 7. Breaker, retry and late settlement, around
+		// 8. revision, hooks, Execute, the gate's records and COMMIT.
+		r.bound(r.transact),
+	}
+	// 9. Release, cache, direct events, hooks, the audit row of a failure.
+	outcome := r.race(ctx, stages, r.followUp)
+	// 10. Message, metadata, log, observer.
+	return r.answer(ctx, outcome)
+}
+
+// A stage ends the call by returning an error, or errReplayed.
+type stage func(context.Context) error
+
+// run is the state of one call. After stage 1 the caller's goroutine touches
+// only progress.
+type run[In, Out any] struct {
+	*Action[In, Out]
+	progress progress[Out]
+
+	request Request         // Given to Do, or filled in from web.
+	web     *webRequest[In] // Nil for Do.
+	call    *Call
+	in      In
+
+	options  driver.TxOptions // With the claim.
+	beat     *heartbeat.Beat
+	held     context.Context // Ends with the call, or with the reason why the claim was lost.
+	holding  bool            // The store may hold part of the claim.
+	admitted bool            // It granted all of it.
+	tx       driver.Tx       // Opened by the admission, and not yet used.
+
+	attempts  int
+	judge     func(breaker.Result)
+	committed *product[Out]
+}

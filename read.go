@@ -1,0 +1,93 @@
+package writegate
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"net/http"
+
+	"github.com/writegate/writegate/internal/driver"
+)
+
+// DB is a transaction that the gate opened and will end. A *Call is one too, so
+// a function that takes a DB works in actions and in reads. For pgx, pass it to
+// postgres.Tx.
+type DB interface {
+	Tx() *sql.Tx
+	driver.Holder
+}
+
+type db struct{ hold }
+
+func (d db) Tx() *sql.Tx { return driver.TxOf(d).SQL() }
+
+// Read runs fn in a read-only transaction that sees one tenant's rows, or none
+// if tenant is empty. It checks neither the caller nor blocks.
+func (g *Gate) Read(ctx context.Context, tenant string, fn func(context.Context, DB) error) error {
+	if err := checkOptionalTenant(tenant); err != nil {
+		return err
+	}
+	if err := g.checkIsolation(); err != nil && tenant != "" {
+		return fmt.Errorf("writegate: Read: %w", err)
+	}
+	return coded(g.read(ctx, tenant, fn))
+}
+
+func checkOptionalTenant(tenant string) error {
+	if err := checkTenant(tenant); err != nil && tenant != "" {
+		return classify(err)
+	}
+	return nil
+}
+
+func (g *Gate) read(ctx context.Context, tenant string, fn func(context.Context, DB) error) error {
+	return g.transact(ctx, driver.TxOptions{Tenant: tenant, ReadOnly: true}, fn)
+}
+
+var errSystemInRequest = errors.New("writegate: System is for schedulers and upkeep, and refuses the context of an action or an HTTP request")
+
+// System runs fn in a transaction that sees all tenants, and commits if it
+// returns nil. It is for schedulers and upkeep: it needs a reason, is audited
+// first, runs as the owner role, and refuses the context of an action or of a
+// net/http server's request.
+func (g *Gate) System(ctx context.Context, reason string, fn func(context.Context, DB) error) error {
+	if ctx.Value(inAction{}) != nil || ctx.Value(http.ServerContextKey) != nil {
+		return errSystemInRequest
+	}
+	if err := checkReason(reason); err != nil {
+		return err
+	}
+	// On its own: fn may read everything and then roll back.
+	if err := g.auditUpkeep(ctx, "writegate.system", "started", Resource{}, map[string]any{"reason": reason}); err != nil {
+		return err
+	}
+	return coded(g.transact(ctx, driver.TxOptions{System: true, Claim: driver.Claim{Tenant: driver.NoTenant}}, fn))
+}
+
+// transact runs fn outside any action. The transaction ends with ctx, so that a
+// callback that hangs keeps no connection.
+func (g *Gate) transact(ctx context.Context, o driver.TxOptions, fn func(context.Context, DB) error) error {
+	tx, err := g.store.Begin(ctx, o)
+	if err != nil {
+		return err
+	}
+	a := &attempt{tx: tx}
+	defer a.rollback(ctx, storeTimeout)
+	defer context.AfterFunc(ctx, func() { a.rollback(ctx, storeTimeout) })()
+	if err := fn(ctx, db{driver.NewHold(tx)}); err != nil {
+		if cause := context.Cause(ctx); cause != nil && !errors.Is(err, cause) {
+			return fmt.Errorf("%w: %w", cause, err)
+		}
+		return a.explain(err)
+	}
+	if o.ReadOnly {
+		return nil
+	}
+	if a.take() == nil {
+		return context.Cause(ctx)
+	}
+	ctx, cancel := detach(ctx, storeTimeout)
+	defer cancel()
+	return tx.Commit(ctx, driver.Records{Tenant: shelf(o.Tenant)})
+}

@@ -1,0 +1,133 @@
+package writegate
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/writegate/writegate/internal/backoff"
+	"github.com/writegate/writegate/internal/breaker"
+	"github.com/writegate/writegate/internal/driver"
+	"github.com/writegate/writegate/internal/keyring"
+	"github.com/writegate/writegate/internal/safely"
+)
+
+var errAbandoned = errors.New("the handler was still running at the late-settlement limit")
+
+// bound is stage 7. It runs attempts, as far as breaker, retry policy, deadline
+// and claim allow.
+func (r *run[In, Out]) bound(attempt stage) stage {
+	return func(context.Context) error {
+		if err := r.askBreaker(); err != nil {
+			return err
+		}
+		ctx := r.held
+		for {
+			r.attempts++
+			r.progress.note(func(f *facts) { f.report.Attempts = r.attempts })
+			err := attempt(ctx)
+			if err == nil || ctx.Err() != nil || !r.retryable(err) || !pause(ctx, r.attempts) {
+				return err
+			}
+		}
+	}
+}
+
+func (r *run[In, Out]) retryable(err error) bool {
+	switch retry := r.spec.Retry; {
+	// A released claim protects no further attempt.
+	case r.attempts >= retry.Attempts, !r.holding && !r.options.Claim.Empty():
+		return false
+	case errors.Is(err, driver.ErrOwnershipLost), errors.Is(err, driver.ErrCommitUnknown), safely.Panicked(err):
+		return false
+	default:
+		return errors.Is(err, driver.ErrConflict) || retry.If != nil && retry.If(err)
+	}
+}
+
+// pause reports false if the deadline would pass first: the attempt's own error
+// tells the caller more than deadline_exceeded would.
+func pause(ctx context.Context, attempts int) bool {
+	delay := backoff.Delay(attempts, 2*time.Millisecond, 250*time.Millisecond)
+	deadline, _ := ctx.Deadline()
+	return time.Until(deadline) > delay && backoff.Sleep(ctx, delay)
+}
+
+// askBreaker comes after the admission, so that replays pass an open breaker.
+func (r *run[In, Out]) askBreaker() error {
+	b := r.spec.Breaker
+	if b.Off {
+		return nil
+	}
+	name := "action " + r.spec.Name
+	if b.Name != "" {
+		name = "shared " + b.Name
+	}
+	if b.Key != nil {
+		name = string(keyring.Digest(name, b.Key(r.call, r.in)))
+	}
+	done, wait := r.gate.breakers.Allow(name, breaker.Settings{Faults: b.Faults, Pause: b.Pause})
+	if done == nil {
+		return fail(CodeCircuitOpen, nil).after(max(wait, time.Second))
+	}
+	r.judge = done
+	return nil
+}
+
+// tellBreaker counts a call once, as early as its result is known.
+func (r *run[In, Out]) tellBreaker(result breaker.Result) {
+	if r.judge != nil {
+		r.judge(result)
+		r.judge = nil
+	}
+}
+
+// health is what a final error says about the handler's dependencies. One tenant's
+// bad data must not open the breaker for all, nor must the gate's own store.
+func health(e *Error) breaker.Result {
+	switch {
+	case e == nil:
+		return breaker.Healthy
+	case e.Status < http.StatusInternalServerError, e.Code == CodeDeadlineExceeded, e.Code == CodeOutcomeUnknown, safely.Panicked(e):
+		return breaker.Neutral
+	}
+	for _, neutral := range []error{driver.ErrUnavailable, driver.ErrRejected, errMisuse, sql.ErrNoRows, context.Canceled} {
+		if errors.Is(e, neutral) {
+			return breaker.Neutral
+		}
+	}
+	return breaker.Fault
+}
+
+// outlast waits for a handler whose context has ended, up to the late-settlement
+// limit. Until then the claim is renewed, so that no rival overlaps with it.
+func (r *run[In, Out]) outlast(ctx context.Context, a *attempt, handler <-chan error) error {
+	if errors.Is(context.Cause(ctx), errTimeout) {
+		r.tellBreaker(breaker.Fault)
+	}
+	limit := time.NewTimer(r.gate.config.LateLimit)
+	defer limit.Stop()
+	if !r.mayCommit(ctx) {
+		a.rollback(ctx, min(time.Second, r.gate.config.LateLimit))
+	}
+	select {
+	case err := <-handler:
+		return err
+	case <-limit.C:
+	case <-r.gate.life.aborted.Done():
+	}
+	a.rollback(ctx, 0)
+	return errAbandoned
+}
+
+// mayCommit is true past the deadline only for work that the caller can ask
+// about again, or that cannot be undone.
+func (r *run[In, Out]) mayCommit(ctx context.Context) bool {
+	cause := context.Cause(ctx)
+	if errors.Is(cause, driver.ErrOwnershipLost) || r.gate.life.aborted.Err() != nil {
+		return false
+	}
+	return cause == nil || r.keyed() || r.spec.Transaction.None
+}

@@ -1,0 +1,116 @@
+package writegate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/writegate/writegate/internal/driver"
+	"github.com/writegate/writegate/internal/safely"
+	"github.com/writegate/writegate/internal/txguard"
+)
+
+// followUp is stage 9. It runs however the earlier stages ended. The outcome is
+// decided before any callback, so that nothing from here on can change it.
+func (r *run[In, Out]) followUp(ctx context.Context, err error) {
+	if r.tx != nil {
+		rollback(ctx, r.tx, storeTimeout)
+	}
+	var late bool
+	if r.committed != nil {
+		late = r.succeed(ctx, r.committed)
+	} else {
+		late = r.fail(ctx, r.failure(ctx, err))
+	}
+	if late {
+		o := r.progress.final()
+		o.report.Late = true
+		r.gate.report(context.WithoutCancel(ctx), &o.report, o.err)
+	}
+}
+
+func (r *run[In, Out]) succeed(ctx context.Context, p *product[Out]) (late bool) {
+	r.tellBreaker(health(nil))
+	for _, issue := range p.issues {
+		r.afterwards(issue.Step, func() error { return issue.Err })
+	}
+	late = r.progress.decide(p.out, nil)
+	r.letGo(ctx)
+	if r.attempts == 0 {
+		return late // A replay has no effects.
+	}
+	r.call.tenant = p.tenant
+	r.progress.note(func(f *facts) { f.report.Tenant = p.tenant })
+
+	ctx, cancel := detach(ctx, r.spec.Timeout)
+	defer cancel()
+	r.gate.turns.committed(p.pending)
+	r.gate.events.committed(ctx, p.tenant, p.pendingEvents, r.afterwards)
+	if hook := r.spec.Transaction.AfterCommit; hook != nil {
+		r.afterwards("after_commit", func() error { return hook(ctx, r.call, r.in, p.out) })
+	}
+	for _, callback := range p.callbacks {
+		r.afterwards("after_commit", func() error { return callback(ctx) })
+	}
+	return late
+}
+
+func (r *run[In, Out]) afterwards(step string, fn func() error) {
+	if err := safely.Call(fn); err != nil {
+		// Logged here, since the caller may have been answered already.
+		r.gate.logIssue(r.call, Issue{step, err})
+		r.progress.note(func(f *facts) { f.report.Meta.Issues = append(f.report.Meta.Issues, Issue{step, err}) })
+	}
+}
+
+func (r *run[In, Out]) fail(ctx context.Context, e *Error) (late bool) {
+	// Before the answer, so that a prompt retry finds the key and the lease free.
+	if r.letGo(ctx) == driver.WasLost && r.admitted && (e.Code == CodeStoreUnavailable || e.Code == CodeWriteConflict) {
+		// A takeover ends the holder's connection, or fails its transaction.
+		e = fail(CodeOwnershipLost, e.Cause)
+	}
+	r.tellBreaker(health(e))
+	if caller := r.caller(); caller != "" && isDenial(e) {
+		r.gate.denials.Add(caller)
+	}
+	r.gate.messages.localize(e, r.call.locale)
+	late = r.progress.decide(*new(Out), e)
+	r.auditFailure(e)
+
+	if hook := r.spec.Transaction.AfterRollback; hook != nil && r.attempts > 0 && e.Code != CodeOutcomeUnknown {
+		ctx, cancel := detach(ctx, r.spec.Timeout)
+		defer cancel()
+		if err := safely.Call(func() error { hook(ctx, r.call, r.in, new(*e)); return nil }); err != nil {
+			r.gate.logIssue(r.call, Issue{"after_rollback", err})
+		}
+	}
+	return late
+}
+
+// letGo releases the claim. If the store cannot be told, the claim runs out by itself.
+func (r *run[In, Out]) letGo(ctx context.Context) driver.Released {
+	fate, err := r.release(ctx)
+	if err != nil {
+		r.gate.logIssue(r.call, Issue{"release", err})
+	}
+	return fate
+}
+
+// failure finds the code for the error that ended the stages.
+func (r *run[In, Out]) failure(ctx context.Context, err error) (e *Error) {
+	if errors.Is(err, txguard.ErrNotYours) {
+		return fail(CodeInternalError, fmt.Errorf("%w: %w", errMisuse, err))
+	}
+	if errors.Is(err, driver.ErrCommitUnknown) || safely.Panicked(err) || declared(err) != nil {
+		return classify(err)
+	}
+	// After a cancellation, a handler's own error only repeats that it was cancelled.
+	if r.held != nil && r.held.Err() != nil && !errors.Is(context.Cause(r.held), context.Cause(ctx)) {
+		return classify(fmt.Errorf("%w: %w", context.Cause(r.held), err))
+	}
+	if ctx.Err() != nil {
+		r.progress.note(func(f *facts) { e = f.interruption(ctx, err) })
+		return e
+	}
+	return classify(err)
+}

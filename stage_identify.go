@@ -1,0 +1,146 @@
+package writegate
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/writegate/writegate/internal/driver"
+)
+
+// identify is stage 3.
+func (r *run[In, Out]) identify(ctx context.Context) error {
+	token, err := r.credentials(ctx)
+	if err != nil {
+		return err
+	}
+	if token != "" {
+		return r.identifySession(ctx, token)
+	}
+	actor := r.request.Actor
+	if err := cmp.Or(actor.check(), r.checkAuthenticated(actor, CodeAuthenticationRequired)); err != nil {
+		return err
+	}
+	r.setActor(actor)
+	found, err := r.ask(ctx, driver.Lookup{Actor: driver.Actor(r.call.actor), Address: r.request.Address})
+	if err != nil {
+		return err
+	}
+	return r.obey(found.Rules)
+}
+
+// credentials asks the application's authenticator, and returns the session
+// token if it is the cookie's turn.
+func (r *run[In, Out]) credentials(ctx context.Context) (token string, err error) {
+	w := r.web
+	if w == nil || r.spec.Authentication.none {
+		return "", nil
+	}
+	if w.Authenticate != nil {
+		identity, err := w.Authenticate(ctx, w.body)
+		if err != nil {
+			return "", orElse(err, CodeAuthenticationRequired)
+		}
+		if identity.Actor.ID != "" {
+			r.request.Actor, r.request.Tenant = identity.Actor, identity.Tenant
+			return "", nil
+		}
+	}
+	if !r.spec.CSRF.off {
+		token = r.gate.sessionToken(w.Header)
+	}
+	// An API client that forgot its credentials should hear that, not about origins.
+	if w.noOrigin && (token != "" || r.spec.Authentication.optional) {
+		return "", fail(CodeOriginNotAllowed, nil)
+	}
+	return token, nil
+}
+
+func (r *run[In, Out]) identifySession(ctx context.Context, token string) error {
+	found, err := r.ask(ctx, r.gate.sessions.Lookup(token, r.request.Address))
+	if err != nil {
+		return err
+	}
+	s := found.Session
+	if reason := deadSession(s); reason != "" {
+		r.call.clearCookie()
+		if err := r.checkAuthenticated(Actor{}, reason); err != nil {
+			return err
+		}
+		return r.obey(slices.DeleteFunc(found.Rules, func(rule driver.Rule) bool { return rule.Kind == driver.ActorBlock }))
+	}
+	r.call.session = s.ID
+	r.call.locale = cmp.Or(r.request.Locale, r.gate.messages.Match(s.Locale), r.call.locale)
+	csrf := r.gate.sessions.CSRFToken(s.ID)
+	r.progress.note(func(f *facts) { f.report.Meta.Locale, f.report.Meta.CSRFToken = r.call.locale, csrf })
+	r.setActor(Actor(s.Actor))
+	if err := cmp.Or(r.checkCSRF(), r.obey(found.Rules)); err != nil {
+		return err
+	}
+	r.rotate(ctx, s, token)
+	return nil
+}
+
+func deadSession(s *driver.Session) Code {
+	switch {
+	case s == nil:
+		return CodeAuthenticationRequired
+	case s.Revoked:
+		return CodeSessionRevoked
+	case s.Expired, s.Replaced && !s.InGrace:
+		return CodeSessionExpired
+	}
+	return ""
+}
+
+// rotate cannot fail the request: the old token still works.
+func (r *run[In, Out]) rotate(ctx context.Context, s *driver.Session, token string) {
+	ctx, cancel := context.WithTimeout(ctx, r.spec.Timeout/4)
+	defer cancel()
+	successor, err := r.gate.sessions.Successor(ctx, s, token)
+	if err != nil {
+		r.gate.log.WarnContext(ctx, "writegate: a session was not rotated", "request_id", r.call.requestID, "error", err)
+	}
+	if successor != "" {
+		cookie := r.gate.sessionCookie(successor, s.Remaining)
+		r.progress.note(func(f *facts) { f.report.Meta.Cookie = cookie })
+	}
+}
+
+func (r *run[In, Out]) ask(ctx context.Context, l driver.Lookup) (driver.Identity, error) {
+	r.progress.note(func(f *facts) { f.identifying = true })
+	found, err := r.gate.store.Identify(ctx, l)
+	if err == nil {
+		r.progress.note(func(f *facts) { f.identifying = false })
+	}
+	return found, err
+}
+
+func (r *run[In, Out]) checkAuthenticated(actor Actor, reason Code) error {
+	if actor.ID == "" && r.spec.Authentication.required() {
+		return fail(reason, nil)
+	}
+	return nil
+}
+
+func (r *run[In, Out]) setActor(actor Actor) {
+	if actor.ID == "" {
+		return
+	}
+	r.call.actor = Actor{strings.Clone(actor.Kind), strings.Clone(actor.ID)}
+	r.progress.note(func(f *facts) { f.report.Actor = r.call.actor })
+}
+
+// obey puts blocks before maintenance, which would invite a blocked caller to retry.
+func (r *run[In, Out]) obey(rules []driver.Rule) (refusal error) {
+	for _, rule := range rules {
+		if rule.Kind != driver.Maintenance {
+			return ruleError(rule)
+		}
+		if !r.call.IsOwner() || !rule.AllowOwners && !r.spec.Operator {
+			refusal = ruleError(rule)
+		}
+	}
+	return refusal
+}
