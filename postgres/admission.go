@@ -1,0 +1,104 @@
+package postgres
+
+import (
+	"context"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/writegate/writegate/internal/driver"
+)
+
+// claimArgs are the parameters with which every function on a claim begins,
+// followed by more.
+func claimArgs(c driver.Claim, more ...any) []any {
+	return append([]any{c.Tenant, orNull(c.ID), deref(c.Reservation).Key, deref(c.Lease).Key}, more...)
+}
+
+const claimParams = `$1::text, $2::uuid, $3::bytea, $4::bytea`
+
+// deref reads nil as the zero value, whose keys become NULL.
+func deref[T any](p *T) (v T) {
+	if p != nil {
+		v = *p
+	}
+	return v
+}
+
+const (
+	admitColumns = `verdict, block, stored, remaining, coalesce(reset_in, 0), coalesce(fence, 0)`
+	admitCall    = ` FROM @schema@.admit(` + claimParams +
+		`, $5::bytea[], $6::bigint, $7::bigint, $8::bigint, $9::text, $10::bytea, $11::bigint, $12::bigint)`
+	admitSQL        = `SELECT ` + admitColumns + `, NULL::text` + admitCall
+	admitAndTellSQL = `SELECT ` + admitColumns + `, ` + tellOpen + `verdict = 'admitted'` + tellClose + admitCall
+)
+
+func (s *store) Admit(ctx context.Context, a driver.Ask, begin *driver.TxOptions) (driver.Admission, driver.Tx, error) {
+	var adm driver.Admission
+	if begin == nil {
+		err := s.control(ctx, s.actions, func(b *pgx.Batch) { s.queueAdmit(b, admitSQL, a, &adm) })
+		return adm, nil, err
+	}
+	query := admitSQL
+	if begin.Revision != nil {
+		query = admitAndTellSQL
+	}
+	tx, err := s.open(ctx, *begin, &precheck{
+		queue:  func(b *pgx.Batch) { s.queueAdmit(b, query, a, &adm) },
+		passed: func() bool { return adm.Verdict == driver.Admitted },
+	})
+	return adm, tx, err
+}
+
+func (s *store) queueAdmit(b *pgx.Batch, query string, a driver.Ask, adm *driver.Admission) {
+	reservation, rate := deref(a.Claim.Reservation), deref(a.Rate)
+	b.Queue(s.sql(query), claimArgs(a.Claim,
+		reservation.Hashes, reservation.Life.Microseconds(), reservation.Keep.Microseconds(),
+		deref(a.Claim.Lease).Life.Microseconds(), rate.Tenant, rate.Key, rate.Limit, rate.Window.Microseconds(),
+	)...).QueryRow(func(row pgx.Row) error {
+		var (
+			remaining *int
+			reset     int64
+		)
+		err := row.Scan((*string)(&adm.Verdict), &adm.Block, &adm.Result, &remaining, &reset, &adm.Token, nil)
+		if remaining != nil {
+			adm.Quota = &driver.Quota{Remaining: *remaining, Reset: micros(reset)}
+		}
+		return err
+	})
+}
+
+func (s *store) Renew(ctx context.Context, c driver.Claim) (held bool, err error) {
+	if c.Empty() {
+		return true, nil
+	}
+	args := claimArgs(c, deref(c.Reservation).Life.Microseconds(), deref(c.Lease).Life.Microseconds())
+	err = s.control(ctx, s.claims, func(b *pgx.Batch) {
+		b.Queue(s.sql(`SELECT @schema@.renew(`+claimParams+`, $5::bigint, $6::bigint)`), args...).QueryRow(into(&held))
+	})
+	return held && err == nil, err
+}
+
+const fateCall = `@schema@.fate(` + claimParams + `)`
+
+func (s *store) Release(ctx context.Context, c driver.Claim) (driver.Released, error) {
+	return s.settle(ctx, `SELECT @schema@.release(`+claimParams+`)`, c)
+}
+
+// settle runs a query that locks the claim's rows and returns its fate.
+func (s *store) settle(ctx context.Context, query string, c driver.Claim) (driver.Released, error) {
+	if c.Empty() {
+		return driver.WasHeld, nil
+	}
+	select {
+	case s.lockWaiter <- struct{}{}:
+		defer func() { <-s.lockWaiter }()
+	case <-ctx.Done():
+		return "", ctx.Err()
+	}
+	var fate string
+	err := s.control(ctx, s.claims, func(b *pgx.Batch) { b.Queue(s.sql(query), claimArgs(c)...).QueryRow(into(&fate)) })
+	if err != nil {
+		return "", err
+	}
+	return driver.Released(fate), nil
+}

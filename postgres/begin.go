@@ -1,0 +1,134 @@
+package postgres
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/stdlib"
+
+	"github.com/writegate/writegate/internal/driver"
+)
+
+// precheck is a control transaction that travels in the same flight as a BEGIN,
+// and decides whether that transaction is wanted.
+type precheck struct {
+	queue  func(*pgx.Batch)
+	passed func() bool
+}
+
+// A refused call must not queue for the revision lock, so a precheck tells its
+// answer to the statement behind it. The setting has to outlive a COMMIT. It is
+// read only in the flight that wrote it, so a pooler may leak it without harm.
+const (
+	tellOpen  = `set_config('writegate.passed', (`
+	tellClose = `)::text, false)`
+	told      = `current_setting('writegate.passed')::boolean`
+)
+
+const (
+	// The longer search path lets application SQL call current_tenant().
+	enterSQL = `SELECT set_config('writegate.tenant', $1::text, true),
+		set_config('search_path', concat_ws(', ', nullif(current_setting('search_path'), ''), '@schema@'), true)`
+	setUpSQL = enterSQL + `, @schema@.set_up($2::uuid, $3::bigint, $4::text,
+		CASE WHEN $5::boolean THEN $6::bytea WHEN ` + told + ` THEN $6::bytea END)`
+
+	declareGuardSQL = `DECLARE writegate_guard CURSOR WITH HOLD FOR SELECT @schema@.refuse_commit()`
+	closeGuardSQL   = `CLOSE writegate_guard`
+)
+
+func (s *store) Begin(ctx context.Context, o driver.TxOptions) (driver.Tx, error) {
+	if o.Claim.Empty() {
+		return s.open(ctx, o, nil)
+	}
+	// Outside the transaction, where reading the claim takes no predicate locks.
+	var held string
+	tx, err := s.open(ctx, o, &precheck{
+		queue: func(b *pgx.Batch) {
+			b.Queue(s.sql(`SELECT `+tellOpen+fateCall+` = 'held'`+tellClose), claimArgs(o.Claim)...).QueryRow(into(&held))
+		},
+		passed: func() bool { return held == "true" },
+	})
+	if tx == nil && err == nil {
+		return nil, driver.ErrOwnershipLost
+	}
+	return tx, err
+}
+
+// open begins a transaction in one round trip. It returns none, and no error, if
+// the precheck does not pass.
+func (s *store) open(ctx context.Context, o driver.TxOptions, first *precheck) (driver.Tx, error) {
+	pool := s.actions
+	if o.System {
+		if pool = s.owner; pool == nil {
+			return nil, driver.ErrNoOwner
+		}
+	}
+	var b pgx.Batch
+	if first != nil {
+		queueControl(&b, first.queue)
+	}
+	if err := s.queueBegin(&b, o, first != nil); err != nil {
+		return nil, err
+	}
+	acquired, err := stdlib.GetPoolConnector(pool).Connect(ctx)
+	if err != nil {
+		return nil, failure(ctx, nil, err)
+	}
+	held := acquired.(*stdlib.Conn)
+	err = failure(ctx, held.Conn(), held.Conn().SendBatch(ctx, &b).Close())
+	if err == nil && (first == nil || first.passed()) {
+		return newTx(s, held, o), nil
+	}
+	rollBack(ctx, held.Conn())
+	_ = held.Close() // It only returns the connection to the pool.
+	return nil, err
+}
+
+func (s *store) queueBegin(b *pgx.Batch, o driver.TxOptions, prechecked bool) error {
+	begin, err := beginSQL(o)
+	if err != nil {
+		return err
+	}
+	b.Queue(begin)
+	if o.Claim.Empty() && o.Revision == nil && o.MaxIdle <= 0 {
+		b.Queue(s.sql(enterSQL), o.Tenant)
+	} else {
+		var tag *string
+		if !o.Claim.Empty() {
+			tag = &o.Claim.ID
+		}
+		idle := min((o.MaxIdle + time.Millisecond - 1).Milliseconds(), math.MaxInt32)
+		b.Queue(s.sql(setUpSQL), o.Tenant, tag, idle, cmp.Or(o.Claim.Tenant, o.Tenant, driver.NoTenant),
+			!prechecked || o.Revision == nil, o.Revision)
+	}
+	// A stray COMMIT of a read-only transaction saves nothing, so reads skip this.
+	if !o.ReadOnly {
+		b.Queue(s.sql(declareGuardSQL))
+	}
+	return nil
+}
+
+func beginSQL(o driver.TxOptions) (string, error) {
+	var begin string
+	switch o.Isolation {
+	case sql.LevelDefault:
+		begin = "BEGIN"
+	case sql.LevelReadUncommitted, sql.LevelReadCommitted:
+		begin = "BEGIN ISOLATION LEVEL READ COMMITTED"
+	case sql.LevelRepeatableRead, sql.LevelSnapshot:
+		begin = "BEGIN ISOLATION LEVEL REPEATABLE READ"
+	case sql.LevelSerializable:
+		begin = "BEGIN ISOLATION LEVEL SERIALIZABLE"
+	default:
+		return "", fmt.Errorf("postgres: there is no isolation level %v", o.Isolation)
+	}
+	if o.ReadOnly {
+		begin += " READ ONLY"
+	}
+	return begin, nil
+}

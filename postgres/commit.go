@@ -1,0 +1,100 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/writegate/writegate/internal/driver"
+)
+
+const finishSQL = `SELECT @schema@.finish(` + claimParams + `, $5::bigint, $6::bytea, $7::text, $8::text[], $9::text[])`
+
+func (t *tx) Commit(ctx context.Context, r driver.Records) error {
+	err := t.end(ctx, func() error {
+		if err := t.fitToCommit(); err != nil {
+			return err
+		}
+		return t.commit(ctx, r)
+	})
+	// After end, so that this transaction holds none of the claim's rows.
+	if !errors.Is(err, driver.ErrCommitUnknown) && (errors.Is(err, driver.ErrUnavailable) || errors.Is(err, driver.ErrConflict)) {
+		return t.blameTakeover(err)
+	}
+	return err
+}
+
+func (t *tx) fitToCommit() error {
+	if doom := t.guard.Doom(); doom != nil {
+		return doom
+	}
+	if doom := t.inspect(nil); doom != nil {
+		return doom
+	}
+	if t.conn.PgConn().TxStatus() != 'E' {
+		return nil
+	}
+	err := errors.New("postgres: a statement failed and its error was ignored, so the transaction cannot commit")
+	if e := t.aborted.Load(); e != nil {
+		return wrap(err, t.classify(e))
+	}
+	return err
+}
+
+// commit sends the gate's records and COMMIT in one flight.
+func (t *tx) commit(ctx context.Context, r driver.Records) error {
+	var b pgx.Batch
+	if c := t.options.Claim; !c.Empty() || r.Audit != nil || len(r.Events) > 0 {
+		b.Queue(t.store.sql(finishSQL), claimArgs(c, deref(c.Reservation).Keep.Microseconds(), r.Result,
+			r.Tenant, auditFields(r.Audit), eventFields(r.Events))...)
+	}
+	if !t.options.ReadOnly {
+		b.Queue(closeGuardSQL)
+	}
+	b.Queue("COMMIT")
+
+	results := t.conn.SendBatch(ctx, &b)
+	var (
+		tag  pgconn.CommandTag
+		err  error
+		left = b.Len()
+	)
+	for ; left > 0 && err == nil; left-- {
+		tag, err = results.Exec()
+	}
+	// Once COMMIT has answered, losing the rest of the reply changes nothing.
+	_ = results.Close()
+	switch {
+	case err == nil && tag.String() != "COMMIT":
+		return pgx.ErrTxCommitRollback
+	case err == nil:
+		return nil
+	case t.options.ReadOnly, savedNothing(err, left == 0):
+		return failure(ctx, t.conn, err)
+	}
+	return fmt.Errorf("%w: %w", driver.ErrCommitUnknown, err)
+}
+
+// savedNothing reports whether an error proves that COMMIT did not succeed. Class
+// 08 may be a pooler's word about a server that it lost, and a FATAL at COMMIT
+// may come after the commit record.
+func savedNothing(err error, atCommit bool) bool {
+	if _, ok := errors.AsType[pgx.ErrPreprocessingBatch](err); ok {
+		return true
+	}
+	if e, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return !strings.HasPrefix(e.Code, "08") && (!atCommit || e.SeverityUnlocalized == "ERROR")
+	}
+	return !atCommit && pgconn.SafeToRetry(err)
+}
+
+func eventFields(events []driver.Event) (rows [][]string) {
+	for _, e := range events {
+		rows = append(rows, []string{e.ID, e.Channel, e.Name, e.Data})
+	}
+	return rows
+}

@@ -1,0 +1,127 @@
+package postgres
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/writegate/writegate/internal/driver"
+)
+
+const (
+	defaultPoolSize = 20
+	connectTimeout  = 10 * time.Second
+)
+
+// database is a Config after connecting. One of owner and app may be nil.
+type database struct {
+	*schema
+	owner, app *pgxpool.Pool
+	// made are the pools that are ours to close.
+	made []*pgxpool.Pool
+}
+
+func connect(ctx context.Context, cfg Config) (*database, error) {
+	schema, err := newSchema(cfg.Schema)
+	if err != nil {
+		return nil, err
+	}
+	db := &database{schema: schema}
+	if db.owner, err = db.reach(ctx, "Owner", cfg.OwnerURL, cfg.OwnerPool); err == nil {
+		db.app, err = db.reach(ctx, "App", cfg.AppURL, cfg.AppPool)
+	}
+	if err == nil && db.owner == nil && db.app == nil {
+		err = errors.New("postgres: no database is configured; set AppURL, OwnerURL or both")
+	}
+	if err != nil {
+		db.close()
+		return nil, err
+	}
+	return db, nil
+}
+
+func (db *database) close() {
+	for _, pool := range db.made {
+		pool.Close()
+	}
+}
+
+// reach returns a role's pool once it has answered, or nil if it has none.
+func (db *database) reach(ctx context.Context, role, url string, pool *pgxpool.Pool) (*pgxpool.Pool, error) {
+	field := role + "Pool"
+	switch {
+	case url == "" && pool == nil:
+		return nil, nil
+	case url != "" && pool != nil:
+		return nil, fmt.Errorf("postgres: both %sURL and %s are set; keep one", role, field)
+	case url != "":
+		field = role + "URL"
+		cfg, err := poolConfig(url)
+		if err == nil {
+			pool, err = db.newPool(ctx, cfg)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("postgres: %s: %w", field, err)
+		}
+	}
+	if err := pool.Ping(ctx); err != nil {
+		return nil, fmt.Errorf("postgres: %s: %w: %w; %s", field, driver.ErrUnavailable, err, connectRemedy(err))
+	}
+	return pool, nil
+}
+
+func (db *database) newPool(ctx context.Context, cfg *pgxpool.Config) (*pgxpool.Pool, error) {
+	cfg.ConnConfig.ConnectTimeout = cmp.Or(cfg.ConnConfig.ConnectTimeout, connectTimeout)
+	pool, err := pgxpool.NewWithConfig(ctx, cfg)
+	if err == nil {
+		db.made = append(db.made, pool)
+	}
+	return pool, err
+}
+
+// poolConfig keeps pgx's default answer to a cancelled context: it cancels the
+// query on the server, and holds the pool's slot until that backend has gone.
+func poolConfig(url string) (*pgxpool.Config, error) {
+	cfg, err := parseURL(url)
+	if err != nil {
+		return nil, err
+	}
+	if !strings.Contains(url, "pool_max_conns") {
+		cfg.MaxConns = defaultPoolSize
+	}
+	cfg.ShouldPing = looksDead
+	cfg.PingTimeout = cmp.Or(cfg.PingTimeout, connectTimeout)
+	return cfg, nil
+}
+
+// looksDead spares a quiet service the round trip of a ping before each write.
+// A server that has closed the connection can be noticed by reading alone.
+func looksDead(_ context.Context, p pgxpool.ShouldPingParams) bool {
+	if p.IdleDuration > time.Minute {
+		return true
+	}
+	return p.IdleDuration > time.Second && p.Conn.PgConn().CheckConn() != nil //nolint:staticcheck // Its successor, Ping, is the trip to be saved.
+}
+
+func connectRemedy(err error) string {
+	switch sqlState(err) {
+	case "28P01":
+		return "check the user name and the password"
+	case "28000":
+		return "check that the role exists and may log in, and that pg_hba.conf admits this host and sslmode"
+	case "3D000":
+		return "create the database, or correct its name"
+	case "42501":
+		return "grant the role CONNECT on the database"
+	case "53300":
+		return "lower pool_max_conns, or raise the server's limit"
+	case "":
+		return "check the host, the port and sslmode, and that the server is running"
+	}
+	return "check the connection's settings against the server's"
+}

@@ -1,0 +1,110 @@
+package postgres
+
+import (
+	"context"
+	"embed"
+	"fmt"
+	"io/fs"
+	"testing/fstest"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/writegate/writegate/internal/driver"
+)
+
+// The files are numbered from 1 without gaps, so their count is the version.
+//
+//go:embed migrations/*.sql
+var migrationFiles embed.FS
+
+// Migrations returns the migrations for a schema ("" for the default) as plain
+// SQL files, which goose, golang-migrate and psql can each apply. A file records
+// itself and does nothing the second time.
+//
+// Apply them as the owner, then give the restricted role its access:
+//
+//	SELECT writegate.grant_access('app');
+func Migrations(schema string) (fs.FS, error) {
+	s, err := newSchema(schema)
+	if err != nil {
+		return nil, err
+	}
+	list, err := s.migrations()
+	if err != nil {
+		return nil, err
+	}
+	files := fstest.MapFS{}
+	for _, m := range list {
+		files[m.name] = &fstest.MapFile{Data: []byte(m.text), Mode: 0o644}
+	}
+	return files, nil
+}
+
+type migration struct{ name, text string }
+
+func (s *schema) migrations() ([]migration, error) {
+	entries, err := migrationFiles.ReadDir("migrations")
+	if err != nil {
+		return nil, err
+	}
+	var list []migration
+	for _, entry := range entries {
+		text, err := migrationFiles.ReadFile("migrations/" + entry.Name())
+		if err != nil {
+			return nil, err
+		}
+		list = append(list, migration{entry.Name(), s.sql(string(text))})
+	}
+	return list, nil
+}
+
+// Migrate brings the schema up to date as the owner, and grants the restricted
+// role its access if cfg names one. It is one transaction, and several nodes may
+// run it at once.
+func Migrate(ctx context.Context, cfg Config) error {
+	db, err := connect(ctx, cfg)
+	if err != nil {
+		return err
+	}
+	defer db.close()
+	return db.migrate(ctx)
+}
+
+func (db *database) migrate(ctx context.Context) error {
+	if db.owner == nil {
+		return fmt.Errorf("postgres: cannot migrate: %w; set OwnerURL", driver.ErrNoOwner)
+	}
+	if err := db.checkRoles(ctx); err != nil {
+		return err
+	}
+	list, err := db.migrations()
+	if err != nil {
+		return err
+	}
+	var restricted string
+	if db.app != nil {
+		if restricted, err = currentRole(ctx, db.app); err != nil {
+			return err
+		}
+	}
+	// READ COMMITTED lets a node that waited for the lock see its rival's work.
+	err = pgx.BeginTxFunc(ctx, db.owner, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
+		for _, m := range list {
+			if _, err := tx.Exec(ctx, m.text); err != nil {
+				return fmt.Errorf("%s: %w", m.name, err)
+			}
+		}
+		if restricted == "" {
+			return nil
+		}
+		_, err := tx.Exec(ctx, db.sql(`SELECT @schema@.grant_access($1::name)`), restricted)
+		return err
+	})
+	switch {
+	case sqlState(err) == "42501":
+		return fmt.Errorf("postgres: cannot migrate: %w; the owner must own the schema %s and its tables, or have CREATE on the database to make them", err, db.quoted)
+	case err != nil:
+		return fmt.Errorf("postgres: cannot migrate: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,110 @@
+// Package postgres is the gate's store for PostgreSQL 15 and later.
+//
+// It works with two roles. Actions run as the restricted role, under row-level
+// security; the owner changes the schema, cleans up and serves system mode.
+// Behind PgBouncer in transaction mode, add default_query_exec_mode=exec to the
+// URLs.
+package postgres
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/writegate/writegate/internal/driver"
+	"github.com/writegate/writegate/internal/txguard"
+)
+
+// Config says how to reach the database. Give each role a URL or a pool.
+//
+// With the restricted role alone, the store serves actions, but cannot run system
+// mode or write rules, and leaves clean-up to a process that has the owner. With
+// the owner alone there is no row-level security.
+type Config struct {
+	// OwnerURL and AppURL connect as the owner and as the restricted role. The
+	// parameter pool_max_conns sets a pool's size; the default is 20.
+	OwnerURL, AppURL string
+	// OwnerPool and AppPool are the application's own pools, which the store never
+	// closes. It opens up to two more connections like theirs, for renewals.
+	OwnerPool, AppPool *pgxpool.Pool
+	// Schema holds the gate's tables. The default is "writegate".
+	Schema string
+	// Migrate makes Open call [Migrate] first. Without it, Open runs no DDL.
+	Migrate bool
+}
+
+type seal = driver.Seal
+
+// Store is a PostgreSQL database, ready to be given to writegate.New.
+type Store struct {
+	seal
+	inner *store
+}
+
+// Open connects, and checks that the schema is current and that the restricted
+// role has its grants and cannot get round the policies.
+func Open(ctx context.Context, cfg Config) (*Store, error) {
+	db, err := connect(ctx, cfg)
+	if err != nil {
+		return nil, err
+	}
+	s, err := newStore(ctx, db, cfg.Migrate)
+	if err != nil {
+		db.close()
+		return nil, err
+	}
+	return &Store{driver.NewSeal(s), s}, nil
+}
+
+// Close closes the pools that Open made, once their transactions have ended.
+func (s *Store) Close() error {
+	s.inner.close()
+	return s.inner.handles.Close()
+}
+
+// store implements driver.Store.
+type store struct {
+	*database
+	// actions is the restricted role's pool, or else the owner's.
+	actions *pgxpool.Pool
+	// claims renews and releases, which must not wait for the pool that actions fill.
+	claims *pgxpool.Pool
+	// lockWaiter admits one statement that may wait for a row lock to claims, so
+	// that its other connection is always there for renewals.
+	lockWaiter chan struct{}
+	handles    *txguard.Handles
+}
+
+func newStore(ctx context.Context, db *database, migrate bool) (*store, error) {
+	if migrate {
+		if err := db.migrate(ctx); err != nil {
+			return nil, err
+		}
+	} else if err := db.checkRoles(ctx); err != nil {
+		return nil, err
+	}
+	if err := db.checkSchema(ctx); err != nil {
+		return nil, err
+	}
+	actions := cmp.Or(db.app, db.owner)
+	cfg := actions.Config()
+	cfg.MaxConns, cfg.MinConns, cfg.MinIdleConns = 2, 0, 0
+	claims, err := db.newPool(ctx, cfg)
+	if err != nil {
+		return nil, fmt.Errorf("postgres: the pool for renewals: %w", err)
+	}
+	return &store{db, actions, claims, make(chan struct{}, 1), txguard.NewHandles()}, nil
+}
+
+func (s *store) Traits() driver.Traits {
+	return driver.Traits{RowSecurity: s.app != nil, LateLimit: 5 * time.Minute}
+}
+
+// Ping avoids the pool of the actions: a busy store is not a broken one.
+func (s *store) Ping(ctx context.Context) error {
+	return s.control(ctx, s.claims, func(*pgx.Batch) {})
+}

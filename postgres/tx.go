@@ -1,0 +1,202 @@
+package postgres
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/stdlib"
+
+	"github.com/writegate/writegate/internal/driver"
+	"github.com/writegate/writegate/internal/sqltext"
+	"github.com/writegate/writegate/internal/txguard"
+)
+
+// sideTimeout bounds the errands that a failing transaction runs on another connection.
+const sideTimeout = 2 * time.Second
+
+// tx implements driver.Tx.
+type tx struct {
+	store   *store
+	options driver.TxOptions
+	held    *stdlib.Conn
+	conn    *pgx.Conn
+	guard   txguard.Guard
+	handle  func() *sql.Tx
+	dispose func()
+
+	// aborted is the error that has aborted the transaction, until a rollback to a
+	// savepoint mends it.
+	aborted atomic.Pointer[pgconn.PgError]
+	// unsent is a savepoint statement's failure to reach the server. The guard's
+	// lock protects it.
+	unsent     error
+	savepoints atomic.Int64
+
+	// mu keeps destroy away from a connection that is back in the pool.
+	mu                  sync.Mutex
+	released, destroyed bool
+}
+
+func newTx(s *store, held *stdlib.Conn, o driver.TxOptions) *tx {
+	t := &tx{store: s, options: o, held: held, conn: held.Conn()}
+	t.guard.Vet, t.guard.Inspect = t.vet, t.inspect
+	t.handle, t.dispose = s.handles.Lazy(&t.guard, held)
+	return t
+}
+
+func (t *tx) SQL() *sql.Tx { return t.handle() }
+
+// vet also looks at the status, for a transaction ended through the raw connection.
+func (t *tx) vet(query string) error {
+	if sqltext.EndsTransaction(query) || t.conn.PgConn().TxStatus() == 'I' {
+		return txguard.ErrNotYours
+	}
+	return nil
+}
+
+func (t *tx) inspect(err error) error {
+	pg := t.conn.PgConn()
+	switch {
+	case pg.IsClosed() && cancelled(err):
+		return fmt.Errorf("postgres: a cancelled statement ended the transaction: %w", err)
+	case pg.IsClosed() && err != nil:
+		return wrap(driver.ErrUnavailable, err)
+	case pg.IsClosed():
+		return wrap(driver.ErrUnavailable, pgconn.ErrConnClosed)
+	case pg.TxStatus() == 'I', sqlState(err) == stateCommitRefused:
+		return txguard.ErrNotYours
+	}
+	if e, ok := errors.AsType[*pgconn.PgError](err); ok && e.Code != stateAborted {
+		t.aborted.Store(e)
+	} else if pg.TxStatus() == 'T' && !pg.IsBusy() {
+		t.aborted.Store(nil)
+	}
+	return t.unsent
+}
+
+// Exec dooms the transaction if the statement never arrives: work that should
+// have been rolled back to a savepoint would otherwise commit.
+func (t *tx) Exec(ctx context.Context, statement string) error {
+	return t.guard.Do(func() error {
+		_, err := t.conn.Exec(ctx, statement)
+		if err != nil && sqlState(err) == "" {
+			t.unsent = fmt.Errorf("postgres: %s: %w", statement, err)
+		}
+		return err
+	}, statement)
+}
+
+const enterTenantSQL = `
+SELECT block, CASE WHEN block IS NULL THEN set_config('writegate.tenant', $1::text, true) END
+FROM @schema@.tenant_block($1::text) block`
+
+func (t *tx) EnterTenant(ctx context.Context, tenant string) (block *driver.Rule, err error) {
+	err = t.guard.Do(func() error {
+		return t.conn.QueryRow(ctx, t.store.sql(enterTenantSQL), tenant).Scan(&block, nil)
+	})
+	return block, t.Explain(err)
+}
+
+func (t *tx) Explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	err = t.classify(err)
+	// The handler may have replaced the error, or have only "transaction is aborted".
+	if e := t.aborted.Load(); e != nil && !errors.Is(err, e) {
+		err = errors.Join(err, t.classify(e))
+	}
+	doom := t.guard.Doom()
+	err = wrap(doom, err)
+	if errors.Is(doom, driver.ErrUnavailable) {
+		return t.blameTakeover(err)
+	}
+	return err
+}
+
+// classify knows that a write in a read-only transaction is the handler's
+// mistake, and no sign of a standby.
+func (t *tx) classify(err error) error {
+	if t.options.ReadOnly && sqlState(err) == stateReadOnly {
+		return err
+	}
+	return classify(err)
+}
+
+// blameTakeover finds out whether a broken connection or a serialization failure
+// was a rival's doing. The store is then neither down nor worth another attempt.
+func (t *tx) blameTakeover(err error) error {
+	ctx, cancel := context.WithTimeout(context.Background(), sideTimeout)
+	defer cancel()
+	if fate, _ := t.store.settle(ctx, `SELECT `+fateCall, t.options.Claim); fate != driver.WasLost {
+		return err
+	}
+	return takenOver{err}
+}
+
+// takenOver keeps its cause, but no longer counts as an outage or a conflict.
+type takenOver struct{ cause error }
+
+func (e takenOver) Error() string      { return driver.ErrOwnershipLost.Error() }
+func (e takenOver) As(target any) bool { return errors.As(e.cause, target) }
+
+func (e takenOver) Is(target error) bool {
+	switch target {
+	case driver.ErrOwnershipLost:
+		return true
+	case driver.ErrUnavailable, driver.ErrConflict:
+		return false
+	}
+	return errors.Is(e.cause, target)
+}
+
+func (t *tx) Rollback(ctx context.Context) { _ = t.end(ctx, func() error { return nil }) }
+
+// end takes the connection from application code, runs last, rolls back whatever
+// is still open and gives the connection up.
+func (t *tx) end(ctx context.Context, last func() error) error {
+	// Before End, which waits for a statement in progress.
+	defer context.AfterFunc(ctx, t.destroy)()
+	if !t.guard.End() {
+		return txguard.ErrEnded
+	}
+	defer t.release()
+	err := last()
+	rollBack(ctx, t.conn)
+	return err
+}
+
+// destroy breaks the connection under whoever is using it. The cancel request
+// goes first: a backend does not notice a closed socket while it works, and
+// PgBouncer drops the request of a client that has left.
+func (t *tx) destroy() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.released || t.destroyed {
+		return
+	}
+	t.destroyed = true
+	ctx, cancel := context.WithTimeout(context.Background(), sideTimeout)
+	defer cancel()
+	_ = t.conn.PgConn().CancelRequest(ctx)
+	_ = t.conn.PgConn().Conn().Close()
+}
+
+func (t *tx) release() {
+	t.dispose()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.released = true
+	if t.destroyed {
+		// pgx may not have touched the closed socket yet, and would pool it.
+		_ = t.conn.Close(context.Background())
+	}
+	_ = t.held.Close()
+}
