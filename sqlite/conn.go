@@ -41,7 +41,7 @@ func dial(path, settings string) (*conn, error) {
 	c := &conn{hooks: &hooks{}, statements: map[string]*sql.Stmt{}}
 	// Functions are registered on a driver, so each connection has its own.
 	d := &modernc.Driver{}
-	if err := d.RegisterScalarFunction("current_tenant", 0, c.hooks.currentTenant); err != nil {
+	if err := d.RegisterScalarFunction("current_tenant", 0, c.currentTenant); err != nil {
 		return nil, err
 	}
 	opened, err := d.Open(uri(path))
@@ -108,7 +108,7 @@ func (c *conn) exec(query string, args ...any) error {
 
 // change runs a statement and counts the rows that it changed.
 func (c *conn) change(query string, args ...any) (int64, error) {
-	s, err := c.prepared(query)
+	s, err := c.prepared(query) //nolint:sqlclosecheck // It closes with the connection.
 	if err != nil {
 		return 0, err
 	}
@@ -121,7 +121,7 @@ func (c *conn) change(query string, args ...any) (int64, error) {
 
 // each calls fn for every row of a query.
 func (c *conn) each(query string, args []any, fn func(*sql.Rows) error) error {
-	s, err := c.prepared(query)
+	s, err := c.prepared(query) //nolint:sqlclosecheck // It closes with the connection.
 	if err != nil {
 		return err
 	}
@@ -129,7 +129,7 @@ func (c *conn) each(query string, args []any, fn func(*sql.Rows) error) error {
 	if err != nil {
 		return err
 	}
-	defer rows.Close() //nolint:errcheck // Err reports it.
+	defer rows.Close()
 	for rows.Next() {
 		if err := fn(rows); err != nil {
 			return err

@@ -2,6 +2,7 @@ package sqlite_test
 
 import (
 	"context"
+	sqldriver "database/sql/driver"
 	"errors"
 	"testing"
 	"time"
@@ -52,30 +53,32 @@ func admit(t testing.TB, s driver.Store, c driver.Claim, want driver.Verdict) {
 	}
 }
 
-// soon is cancelled shortly after it is first looked at, so that even on a slow
-// machine the statement reaches SQLite.
-type soon struct {
-	context.Context
-	cancel func()
-}
+// fuse is an argument that cancels its statement shortly after it is sent. A
+// timeout could run out before that on a slow machine.
+type fuse context.CancelFunc
 
-func (s soon) Done() <-chan struct{} {
-	time.AfterFunc(200*time.Millisecond, s.cancel)
-	return s.Context.Done()
+func (cancel fuse) Value() (sqldriver.Value, error) {
+	time.AfterFunc(200*time.Millisecond, cancel)
+	return "acme", nil
 }
 
 func TestNothingIsSavedAfterAnIgnoredFailureThatEndsTheTransaction(t *testing.T) {
 	t.Parallel()
 	s, path := fresh(t)
-	for statement, want := range map[string]error{
-		forever + `insert into notes (tenant, id) select 'acme', count(*) from c`: context.Canceled,
-		forever + `select count(*) from c`:                                        context.Canceled,
-		`insert or rollback into notes (tenant, id) values ('acme', 1)`:           driver.ErrRejected,
+	const duplicate = `insert or rollback into notes (tenant, id) values ($1, 1)`
+	for _, statement := range []string{
+		forever + `insert into notes (tenant, id) select $1, count(*) from c`,
+		forever + `select $1, count(*) from c`,
+		duplicate,
 	} {
 		tx := begin(t, s, acme)
 		exec(t, tx, insertNote)
 		ctx, cancel := context.WithCancel(t.Context())
-		_, err := tx.SQL().ExecContext(soon{ctx, cancel}, statement)
+		arg, want := any(fuse(cancel)), context.Canceled
+		if statement == duplicate {
+			arg, want = "acme", driver.ErrRejected
+		}
+		_, err := tx.SQL().ExecContext(ctx, statement, arg)
 		cancel()
 		wantError(t, tx.Explain(err), want)
 
