@@ -10,7 +10,7 @@
 	if (/^ /) next
 }
 
-/^ *--- FAIL: / { failed++ }
+/^ *--- FAIL: / { failures[++failed] = $3 }
 
 /^ *--- SKIP: / {
 	if ($3 in excused) left_out++
@@ -33,6 +33,7 @@ END {
 	printf "%d tests and subtests passed, %d failed, %d skipped", passed, failed, skips
 	if (left_out) printf ", %d left out for want of the newest PostgreSQL", left_out
 	print ""
+	for (i = 1; i <= failed; i++) print "FAIL: " failures[i]
 	for (i = 1; i <= skips; i++) print "FAIL: " skipped[i] " was skipped"
 	exit skips > 0
 }
