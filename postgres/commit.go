@@ -8,6 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/writegate/writegate/internal/driver"
 )
@@ -92,9 +93,16 @@ func savedNothing(err error, atCommit bool) bool {
 	return !atCommit && pgconn.SafeToRetry(err)
 }
 
-func eventFields(events []driver.Event) (rows [][]string) {
+// eventFields has a row for each event. It spells out the dimensions, since pgx
+// cannot encode a [][]string without asking the server for its type.
+func eventFields(events []driver.Event) pgtype.Array[string] {
+	if len(events) == 0 {
+		return pgtype.Array[string]{}
+	}
+	rows := pgtype.Array[string]{Valid: true}
+	rows.Dims = []pgtype.ArrayDimension{{Length: int32(len(events)), LowerBound: 1}, {Length: 4, LowerBound: 1}}
 	for _, e := range events {
-		rows = append(rows, []string{e.ID, e.Channel, e.Name, e.Data})
+		rows.Elements = append(rows.Elements, e.ID, e.Channel, e.Name, e.Data)
 	}
 	return rows
 }

@@ -13,29 +13,44 @@ import (
 )
 
 func TestContract(t *testing.T) {
-	setups := map[string]func(*testing.T) (*pgtest.DB, Config){
-		"direct":    func(t *testing.T) (*pgtest.DB, Config) { return bothRoles(pgtest.New(t)) },
-		"pgbouncer": func(t *testing.T) (*pgtest.DB, Config) { return bothRoles(pgtest.New(t).Pooled(t)) },
-		"newest":    func(t *testing.T) (*pgtest.DB, Config) { return bothRoles(pgtest.Newest(t)) },
-		"owner only": func(t *testing.T) (*pgtest.DB, Config) {
-			db := pgtest.New(t)
-			return db, Config{OwnerURL: db.OwnerURL}
-		},
-		"own pools and schema": func(t *testing.T) (*pgtest.DB, Config) {
-			db := pgtest.New(t)
-			pgtest.Exec(t, db.OwnerURL, "ALTER DATABASE "+db.Name+" SET default_transaction_isolation = 'repeatable read'")
-			return db, Config{OwnerPool: newPool(t, db.OwnerURL), AppPool: newPool(t, db.AppURL), Schema: "Our Gate"}
-		},
-	}
-	for name, setup := range setups {
-		t.Run(name, func(t *testing.T) {
+	t.Parallel()
+	urls := func(_ *testing.T, db *pgtest.DB) Config { return Config{OwnerURL: db.OwnerURL, AppURL: db.AppURL} }
+	for _, c := range []struct {
+		name     string
+		database func(testing.TB) *pgtest.DB
+		config   func(*testing.T, *pgtest.DB) Config
+	}{
+		{"direct", pgtest.New, urls},
+		{"pgbouncer", func(t testing.TB) *pgtest.DB { return pgtest.New(t).Pooled(t) }, urls},
+		{"newest", pgtest.Newest, urls},
+		{"owner only", pgtest.New, func(_ *testing.T, db *pgtest.DB) Config { return Config{OwnerURL: db.OwnerURL} }},
+		{"own pools and schema", withHigherIsolation, func(t *testing.T, db *pgtest.DB) Config {
+			return Config{OwnerPool: newPool(t, db.OwnerURL), AppPool: newPool(t, db.AppURL), Schema: "Our Gate"}
+		}},
+	} {
+		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
+			// Emptying a database costs much less than making one.
+			free := make(chan *pgtest.DB, 3)
+			for range cap(free) {
+				free <- c.database(t)
+			}
 			drivertest.Run(t, func(t *testing.T) drivertest.Subject {
-				db, cfg := setup(t)
-				return subject(t, db, cfg)
+				db := <-free
+				t.Cleanup(func() {
+					defer func() { free <- db }()
+					pgtest.Exec(t, db.AdminURL, `DROP TABLE IF EXISTS notes; DROP SCHEMA IF EXISTS writegate, "Our Gate" CASCADE`)
+				})
+				return subject(t, db, c.config(t, db))
 			})
 		})
 	}
+}
+
+func withHigherIsolation(t testing.TB) *pgtest.DB {
+	db := pgtest.New(t)
+	pgtest.Exec(t, db.OwnerURL, "ALTER DATABASE "+db.Name+" SET default_transaction_isolation = 'repeatable read'")
+	return db
 }
 
 func subject(t *testing.T, db *pgtest.DB, cfg Config) drivertest.Subject {
