@@ -24,29 +24,19 @@ RETURN nullif(current_setting('writegate.tenant', true), '');
 -- A tenant is an exact string, so these two accept only the spelling that the
 -- type itself prints. Any other is NULL, never a cast error.
 CREATE FUNCTION @schema@.current_tenant_bigint() RETURNS bigint
-LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
-DECLARE
-	tenant text := current_setting('writegate.tenant', true);
-BEGIN
-	IF tenant ~ '^(0|-?[1-9][0-9]*)$' THEN
-		IF length(tenant) < 19 THEN
-			RETURN tenant::bigint;
-		ELSIF length(tenant) < 21 THEN
-			IF tenant::numeric BETWEEN -9223372036854775808 AND 9223372036854775807 THEN
-				RETURN tenant::bigint;
-			END IF;
-		END IF;
-	END IF;
-	RETURN NULL;
-END $$;
+LANGUAGE sql STABLE PARALLEL SAFE
+RETURN CASE
+	WHEN current_setting('writegate.tenant', true) !~ '^(0|-?[1-9][0-9]{0,18})$' THEN NULL
+	WHEN current_setting('writegate.tenant', true)::numeric BETWEEN -9223372036854775808::numeric AND 9223372036854775807::numeric
+		THEN current_setting('writegate.tenant', true)::bigint
+END;
 
 CREATE FUNCTION @schema@.current_tenant_uuid() RETURNS uuid
-LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
-DECLARE
-	tenant text := current_setting('writegate.tenant', true);
-BEGIN
-	RETURN CASE WHEN tenant ~ '^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$' THEN tenant::uuid END;
-END $$;
+LANGUAGE sql STABLE PARALLEL SAFE
+RETURN CASE
+	WHEN translate(current_setting('writegate.tenant', true), '123456789abcdef', '000000000000000') = '00000000-0000-0000-0000-000000000000'
+		THEN current_setting('writegate.tenant', true)::uuid
+END;
 
 CREATE TABLE @schema@.restricted_roles (role regrole PRIMARY KEY);
 
