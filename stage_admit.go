@@ -121,6 +121,10 @@ func (r *run[In, Out]) askAdmission(ctx context.Context, ask driver.Ask, whole b
 	if a.Quota != nil {
 		r.noteQuota(a.Quota.Remaining, a.Quota.Reset)
 	}
+	// Only the transaction failed, at the revision lock. The first attempt opens another.
+	if a.Verdict == driver.Admitted && errors.Is(err, driver.ErrConflict) {
+		err = nil
+	}
 	switch {
 	case err != nil:
 		return err

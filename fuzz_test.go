@@ -1,0 +1,33 @@
+package writegate
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/writegate/writegate/internal/text"
+)
+
+func FuzzQuotedKeyIsTheBareKey(f *testing.F) {
+	f.Add(`k"1\`)
+	f.Add(`"\x41"`)
+	f.Fuzz(func(t *testing.T, key string) {
+		unquoteKey(key)
+		if !text.Line(key) || strings.ContainsRune(key, '\uFFFD') {
+			return
+		}
+		quoted := `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(key) + `"`
+		if got, ok := unquoteKey(quoted); !ok || got != key {
+			t.Fatalf("%s: got %q, %v", quoted, got, ok)
+		}
+	})
+}
+
+func FuzzAuditCursor(f *testing.F) {
+	f.Add("AAAAAAAAAAE")
+	f.Add("__________8")
+	f.Fuzz(func(t *testing.T, cursor string) {
+		if before, ok := readCursor(cursor); ok && before < 1 {
+			t.Fatalf("%q reads as %d", cursor, before)
+		}
+	})
+}

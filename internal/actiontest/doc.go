@@ -1,0 +1,2 @@
+// Package actiontest tests actions through the public API, on real stores.
+package actiontest
