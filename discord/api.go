@@ -1,0 +1,147 @@
+package discord
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/writegate/writegate"
+	"github.com/writegate/writegate/internal/httponce"
+	"github.com/writegate/writegate/internal/origin"
+	"github.com/writegate/writegate/internal/text"
+)
+
+const (
+	defaultAPIURL = "https://discord.com/api/v10"
+	userAgent     = "DiscordBot (https://github.com/writegate/writegate, 1)"
+	// requestTimeout bounds one request whose context does not end sooner.
+	requestTimeout = 15 * time.Second
+	maxAnswer      = 4 << 20
+	// maxTries is how often one call is made while Discord answers 429.
+	maxTries = 3
+)
+
+// Discord's codes that change what an answer means.
+const (
+	codeUnknownChannel = 10003
+	codeUnknownGuild   = 10004
+	codeUnknownMember  = 10007
+	codeUnknownMessage = 10008
+	codeUnknownUser    = 10013
+	codeBlocked        = 40333
+	codeMissingAccess  = 50001
+)
+
+// APIError is an answer of Discord's that is not a success.
+type APIError struct {
+	// Status is the HTTP status.
+	Status int `json:"-"`
+	// Code is Discord's own, such as 50013 for a missing permission, or 0.
+	Code    int    `json:"code"`
+	Message string `json:"message"`
+}
+
+func (e *APIError) Error() string {
+	return fmt.Sprintf("discord: answered %d %s (code %d)", e.Status, cmp.Or(e.Message, http.StatusText(e.Status)), e.Code)
+}
+
+// ValidID reports whether id is a Discord id in its one spelling: a 64-bit number
+// in decimal, with no sign or leading zero. Nothing else goes into a request's path.
+func ValidID(id string) bool {
+	_, err := strconv.ParseUint(id, 10, 64)
+	return err == nil && id[0] != '0'
+}
+
+// api calls Discord within its rate limits.
+type api struct {
+	url       string
+	transport *http.Transport
+	limits    *limits
+}
+
+func newAPI(url string, env writegate.Environment) (*api, error) {
+	url = strings.TrimRight(cmp.Or(strings.TrimSpace(url), defaultAPIURL), "/")
+	o, err := origin.Of(url)
+	if err != nil || strings.ContainsAny(url, "?#") {
+		return nil, errors.New("discord: APIURL must look like " + defaultAPIURL)
+	}
+	if err := o.Public(); err != nil && env != writegate.Development {
+		return nil, fmt.Errorf("discord: APIURL is refused in production: %w", err)
+	}
+	return &api{url, &http.Transport{
+		Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: 16,
+		IdleConnTimeout: 30 * time.Second, TLSHandshakeTimeout: requestTimeout,
+	}, newLimits()}, nil
+}
+
+// request is one call of the API.
+type request struct {
+	// caller is whose limits apply: the bot's, or one user's.
+	caller        string
+	authorization string
+	// route is a method and a path with %s for each of ids, which are valid.
+	route string
+	ids   []string
+	body  []byte
+}
+
+// call makes r and decodes a success into out. Its error is an *APIError, a
+// *limitError, or one of httponce's.
+func (a *api) call(ctx context.Context, r request, out any) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	for try := 1; ; try++ {
+		if err := a.limits.wait(ctx, r); err != nil {
+			return err
+		}
+		answer, err := a.send(ctx, r)
+		if err != nil {
+			return fmt.Errorf("discord: %w", err)
+		}
+		pause := a.limits.learn(r, answer)
+		if answer.Status != http.StatusTooManyRequests {
+			return decode(r, answer, out)
+		}
+		if try == maxTries {
+			return &limitError{pause}
+		}
+	}
+}
+
+func (a *api) send(ctx context.Context, r request) (httponce.Answer, error) {
+	method, path, _ := strings.Cut(r.route, " ")
+	for _, id := range r.ids {
+		path = strings.Replace(path, "%s", id, 1)
+	}
+	req, err := http.NewRequestWithContext(ctx, method, a.url+path, bytes.NewReader(r.body))
+	if err != nil {
+		return httponce.Answer{}, httponce.ErrNotSent
+	}
+	req.Header.Set("Authorization", r.authorization)
+	req.Header.Set("User-Agent", userAgent)
+	if r.body != nil {
+		req.Header.Set("Content-Type", "application/json")
+	}
+	return httponce.Do(a.transport, req, maxAnswer)
+}
+
+func decode(r request, answer httponce.Answer, out any) error {
+	if answer.Status/100 == 2 {
+		if err := json.Unmarshal(answer.Body, out); err != nil {
+			return fmt.Errorf("discord: unreadable answer: %w", err)
+		}
+		return nil
+	}
+	e := &APIError{Status: answer.Status}
+	_ = json.Unmarshal(answer.Body, e) // A proxy's error page has only its status.
+	_, token, _ := strings.Cut(r.authorization, " ")
+	e.Message = text.Clip(strings.ReplaceAll(e.Message, token, "[token]"), 200)
+	return e
+}
