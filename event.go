@@ -2,7 +2,6 @@ package writegate
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
 
 	"github.com/google/uuid"
@@ -23,8 +22,8 @@ type Delivery int
 const (
 	// Outbox stores the event in the action's commit.
 	Outbox Delivery = iota
-	// Direct hands the event to Config.Events.Sink after the commit. It is lost if that
-	// fails or the process dies.
+	// Direct hands the event to Config.Events.Sinks after the commit. It is lost if that
+	// fails or the process dies, and streams never carry it.
 	Direct
 )
 
@@ -36,20 +35,6 @@ type Event struct {
 	// Data must encode to at most 256 KiB of JSON.
 	Data     any
 	Delivery Delivery
-}
-
-// Message is a committed event.
-type Message struct {
-	// ID is a random UUID.
-	ID string
-	// Tenant is empty for the event of a NoTenant action.
-	Tenant, Channel, Name string
-	Data                  json.RawMessage
-}
-
-// Sink receives committed events.
-type Sink interface {
-	Publish(ctx context.Context, m Message) error
 }
 
 // pendingEvents are the events and cache tags of an attempt.
@@ -91,8 +76,8 @@ func (c *Call) encode(e Event) (driver.Event, error) {
 		return row, misuse("an event needs a Name of one line and at most 255 bytes")
 	case checkName("", row.Channel, maxChannel) != nil:
 		return row, misuse("event %q needs a Channel of one line and at most 1,280 bytes, or its action a Resource", e.Name)
-	case e.Delivery == Direct && c.gate.config.Events.Sink == nil:
-		return row, misuse("event %q is Direct, but Config.Events.Sink is not set", e.Name)
+	case e.Delivery == Direct && len(c.gate.config.Events.Sinks) == 0:
+		return row, misuse("event %q is Direct, but Config.Events.Sinks is empty", e.Name)
 	case err != nil:
 		return row, misuse("the data of event %q cannot be encoded as JSON: %v", e.Name, err)
 	case len(data) > maxEventData:

@@ -7,15 +7,10 @@ import (
 
 // EventConfig says where events and cache tags go.
 type EventConfig struct {
-	// Sink receives the events that ask for Direct delivery.
-	Sink Sink
-	// Cache receives the tags of Spec.Invalidate.
-	Cache Invalidator
-}
-
-// Invalidator is a cache that forgets by tag. The gate calls it after a commit.
-type Invalidator interface {
-	Invalidate(ctx context.Context, tenant string, tags []string) error
+	Sinks       map[string]Sink
+	Broker      Broker
+	SharedCache SharedCache
+	Cache       Invalidator
 }
 
 func (EventConfig) check(*mistakes) {}
@@ -34,6 +29,8 @@ func (e *events) committed(ctx context.Context, tenant string, p pendingEvents, 
 	}
 	for _, row := range p.direct {
 		m := Message{ID: row.ID, Tenant: tenant, Channel: row.Channel, Name: row.Name, Data: json.RawMessage(row.Data)}
-		try("publish", func() error { return e.config.Sink.Publish(ctx, m) })
+		for _, sink := range e.config.Sinks {
+			try("publish", func() error { return sink.Publish(ctx, m) })
+		}
 	}
 }
