@@ -107,8 +107,16 @@ func rollback(ctx context.Context, tx driver.Tx, patience time.Duration) {
 	tx.Rollback(ctx)
 }
 
+// explain puts the first failure first: what a handler returns after swallowing
+// one is only its consequence.
 func (a *attempt) explain(err error) error {
-	if tx := a.open(); tx != nil {
+	a.mu.Lock()
+	tx, doom := a.tx, a.doom
+	a.mu.Unlock()
+	if doom != nil && !errors.Is(err, doom) {
+		err = errors.Join(doom, err)
+	}
+	if tx != nil {
 		return tx.Explain(err)
 	}
 	return err

@@ -35,6 +35,8 @@ type Gate struct {
 	// Without Config.Browser there are no origins and no sessions.
 	origins  map[origin.Origin]bool
 	sessions *session.Keeper
+	// regulars is nil where asking the store costs no round trip.
+	regulars *session.Regulars
 
 	requestKey, addressKey keyring.Key
 
@@ -74,6 +76,9 @@ func New(store Store, c Config) (*Gate, error) {
 	if c.Browser != nil {
 		g.origins = c.Browser.origins()
 		g.sessions = session.NewKeeper(g.store, c.Secrets, c.Browser.policy())
+	}
+	if g.store.Traits().ChecksCaller {
+		g.regulars = session.NewRegulars()
 	}
 	g.turns, g.events = newTurns(g), newEvents(g)
 	if !g.store.Traits().RowSecurity && c.Environment == Development && !c.WithoutRLS {

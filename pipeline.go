@@ -16,18 +16,18 @@ func (r *run[In, Out]) pipeline(ctx context.Context) (Result[Out], error) {
 	r.receive()
 	stages := []stage{
 		// 2. Method and origin.
-		r.checkBrowser,
+		{"browser", r.checkBrowser},
 		// 3. Session or authenticator, CSRF token, maintenance, blocks.
-		r.identify,
+		{"identify", r.identify},
 		// 4. Decode, Parse, Tenant, Resource, Authorize.
-		r.permit,
+		{"permit", r.permit},
 		// 5. Replay or conflict, rate quota, reservation.
-		r.admit,
+		{"admit", r.admit},
 		// 6. Lease.
-		r.exclude,
+		{"exclude", r.exclude},
 		// 7. Breaker, retry and late settlement, around
 		// 8. revision, hooks, Execute, the gate's records and COMMIT.
-		r.bound(r.transact),
+		{"transact", r.bound(r.transact)},
 	}
 	// 9. Release, cache, direct events, hooks, the audit row of a failure.
 	outcome := r.race(ctx, stages, r.followUp)
@@ -35,8 +35,13 @@ func (r *run[In, Out]) pipeline(ctx context.Context) (Result[Out], error) {
 	return r.answer(ctx, outcome)
 }
 
-// A stage ends the call by returning an error, or errReplayed.
-type stage func(context.Context) error
+type stage struct {
+	name string
+	run  step
+}
+
+// A step ends the call by returning an error, or errReplayed.
+type step func(context.Context) error
 
 // run is the state of one call. After stage 1 the caller's goroutine touches
 // only progress.
@@ -48,6 +53,8 @@ type run[In, Out any] struct {
 	web     *webRequest[In] // Nil for Do.
 	call    *Call
 	in      In
+	// presumed is set while the caller is known only from memory.
+	presumed *presumption
 
 	options  driver.TxOptions // With the claim.
 	beat     *heartbeat.Beat

@@ -65,7 +65,7 @@ func (r *run[In, Out]) race(ctx context.Context, stages []stage, finish func(con
 	defer context.AfterFunc(life.aborted, cancel)()
 
 	settled := make(chan struct{})
-	go safely.Then(func() error { return inOrder(ctx, stages) }, func(err error) {
+	go safely.Then(func() error { return r.runStages(ctx, stages) }, func(err error) {
 		defer life.work.Done()
 		defer close(settled)
 		finish(ctx, err)
@@ -77,8 +77,18 @@ func (r *run[In, Out]) race(ctx context.Context, stages []stage, finish func(con
 	return r.progress.snapshot(ctx, settled)
 }
 
-func inOrder(ctx context.Context, stages []stage) error {
-	for _, next := range stages {
+func (r *run[In, Out]) runStages(ctx context.Context, stages []stage) error {
+	for _, s := range stages {
+		r.progress.note(func(f *facts) { f.report.Stage = s.name })
+		if err := inOrder(ctx, s.run); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func inOrder(ctx context.Context, steps ...step) error {
+	for _, next := range steps {
 		// A callback that ignored the deadline must not start work that nobody awaits.
 		if err := context.Cause(ctx); err != nil {
 			return err

@@ -117,7 +117,7 @@ func (r *run[In, Out]) askAdmission(ctx context.Context, ask driver.Ask, whole b
 	// Set first: the store may grant the claim and its reply be lost.
 	held := r.holding
 	r.holding = held || !ask.Claim.Empty()
-	a, tx, err := r.gate.store.Admit(ctx, ask, begin)
+	a, tx, err := r.admitAndConfirm(ctx, ask, begin)
 	if a.Quota != nil {
 		r.noteQuota(a.Quota.Remaining, a.Quota.Reset)
 	}

@@ -74,6 +74,9 @@ type Report struct {
 	Actor    Actor
 	Tenant   string
 	Resource Resource
+	// Stage is where the call ended: "browser", "identify", "permit", "admit",
+	// "exclude" or "transact".
+	Stage string
 	// Err is nil for a success.
 	Err *Error
 	// Meta has neither the cookie's value nor the CSRF token.

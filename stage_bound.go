@@ -18,7 +18,7 @@ var errAbandoned = errors.New("the handler was still running at the late-settlem
 
 // bound is stage 7. It runs attempts, as far as breaker, retry policy, deadline
 // and claim allow.
-func (r *run[In, Out]) bound(attempt stage) stage {
+func (r *run[In, Out]) bound(attempt step) step {
 	return func(context.Context) error {
 		if err := r.askBreaker(); err != nil {
 			return err

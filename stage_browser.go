@@ -53,12 +53,12 @@ func (g *Gate) allowsOrigin(header string) bool {
 	return err == nil && g.origins[o]
 }
 
-func (r *run[In, Out]) checkCSRF() error {
+func (r *run[In, Out]) checkCSRF(session string) error {
 	if r.web.safe() {
 		return nil
 	}
 	tokens := r.web.values("X-CSRF-Token", decode.CSRFField)
-	if len(tokens) == 0 || !r.gate.sessions.CheckCSRF(r.call.session, tokens[0]) {
+	if len(tokens) == 0 || !r.gate.sessions.CheckCSRF(session, tokens[0]) {
 		return fail(CodeCSRFInvalid, nil)
 	}
 	return nil

@@ -20,7 +20,7 @@ func (r *run[In, Out]) followUp(ctx context.Context, err error) {
 	if r.committed != nil {
 		late = r.succeed(ctx, r.committed)
 	} else {
-		late = r.fail(ctx, r.failure(ctx, err))
+		late = r.fail(ctx, r.failure(ctx, r.confirmRefusal(ctx, err)))
 	}
 	if late {
 		o := r.progress.final()

@@ -15,19 +15,39 @@ func (r *run[In, Out]) identify(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if token != "" {
-		return r.identifySession(ctx, token)
+	if token == "" {
+		actor := r.request.Actor
+		if err := cmp.Or(actor.check(), r.checkAuthenticated(actor, CodeAuthenticationRequired)); err != nil {
+			return err
+		}
+		r.setActor(actor)
 	}
-	actor := r.request.Actor
-	if err := cmp.Or(actor.check(), r.checkAuthenticated(actor, CodeAuthenticationRequired)); err != nil {
-		return err
+	if r.presume(token) {
+		return nil
 	}
-	r.setActor(actor)
-	found, err := r.ask(ctx, driver.Lookup{Actor: driver.Actor(r.call.actor), Address: r.request.Address})
+	return r.lookUp(ctx, token)
+}
+
+// lookUp asks the store about the caller, who has either a token or an actor.
+func (r *run[In, Out]) lookUp(ctx context.Context, token string) error {
+	r.progress.note(func(f *facts) { f.identifying = true })
+	found, err := r.gate.store.Identify(ctx, r.lookup(token))
 	if err != nil {
 		return err
 	}
+	r.progress.note(func(f *facts) { f.identifying = false })
+	r.remember(token, found)
+	if token != "" {
+		return r.identifySession(ctx, token, found)
+	}
 	return r.obey(found.Rules)
+}
+
+func (r *run[In, Out]) lookup(token string) driver.Lookup {
+	if token != "" {
+		return r.gate.sessions.Lookup(token, r.request.Address)
+	}
+	return driver.Lookup{Actor: driver.Actor(r.call.actor), Address: r.request.Address}
 }
 
 // credentials asks the application's authenticator, and returns the session
@@ -57,11 +77,7 @@ func (r *run[In, Out]) credentials(ctx context.Context) (token string, err error
 	return token, nil
 }
 
-func (r *run[In, Out]) identifySession(ctx context.Context, token string) error {
-	found, err := r.ask(ctx, r.gate.sessions.Lookup(token, r.request.Address))
-	if err != nil {
-		return err
-	}
+func (r *run[In, Out]) identifySession(ctx context.Context, token string, found driver.Identity) error {
 	s := found.Session
 	if reason := deadSession(s); reason != "" {
 		r.call.clearCookie()
@@ -70,16 +86,26 @@ func (r *run[In, Out]) identifySession(ctx context.Context, token string) error 
 		}
 		return r.obey(slices.DeleteFunc(found.Rules, func(rule driver.Rule) bool { return rule.Kind == driver.ActorBlock }))
 	}
-	r.call.session = s.ID
-	r.call.locale = cmp.Or(r.request.Locale, r.gate.messages.Match(s.Locale), r.call.locale)
-	csrf := r.gate.sessions.CSRFToken(s.ID)
-	r.progress.note(func(f *facts) { f.report.Meta.Locale, f.report.Meta.CSRFToken = r.call.locale, csrf })
-	r.setActor(Actor(s.Actor))
-	if err := cmp.Or(r.checkCSRF(), r.obey(found.Rules)); err != nil {
+	r.adopt(s)
+	r.noteSession()
+	if err := cmp.Or(r.checkCSRF(s.ID), r.obey(found.Rules)); err != nil {
 		return err
 	}
 	r.rotate(ctx, s, token)
 	return nil
+}
+
+func (r *run[In, Out]) adopt(s *driver.Session) {
+	r.call.session, r.call.actor = s.ID, Actor(s.Actor)
+	r.call.locale = cmp.Or(r.request.Locale, r.gate.messages.Match(s.Locale), r.call.locale)
+}
+
+// noteSession lets the answer show a session that the store has confirmed.
+func (r *run[In, Out]) noteSession() {
+	c, csrf := r.call, r.gate.sessions.CSRFToken(r.call.session)
+	r.progress.note(func(f *facts) {
+		f.report.Actor, f.report.Meta.Locale, f.report.Meta.CSRFToken = c.actor, c.locale, csrf
+	})
 }
 
 func deadSession(s *driver.Session) Code {
@@ -106,15 +132,6 @@ func (r *run[In, Out]) rotate(ctx context.Context, s *driver.Session, token stri
 		cookie := r.gate.sessionCookie(successor, s.Remaining)
 		r.progress.note(func(f *facts) { f.report.Meta.Cookie = cookie })
 	}
-}
-
-func (r *run[In, Out]) ask(ctx context.Context, l driver.Lookup) (driver.Identity, error) {
-	r.progress.note(func(f *facts) { f.identifying = true })
-	found, err := r.gate.store.Identify(ctx, l)
-	if err == nil {
-		r.progress.note(func(f *facts) { f.identifying = false })
-	}
-	return found, err
 }
 
 func (r *run[In, Out]) checkAuthenticated(actor Actor, reason Code) error {

@@ -20,7 +20,7 @@ func (r *run[In, Out]) permit(ctx context.Context) error {
 	if r.spec.Operator && !r.call.IsOwner() {
 		return fail(CodeOwnerRequired, nil)
 	}
-	return inOrder(ctx, []stage{r.decode, r.parse, r.locate, r.authorize})
+	return inOrder(ctx, r.decode, r.parse, r.locate, r.authorize)
 }
 
 // caller names who is calling, for quotas. It is empty if nothing is known.

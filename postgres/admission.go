@@ -27,7 +27,8 @@ func deref[T any](p *T) (v T) {
 const (
 	admitColumns = `verdict, block, stored, remaining, coalesce(reset_in, 0), coalesce(fence, 0)`
 	admitCall    = ` FROM @schema@.admit(` + claimParams +
-		`, $5::bytea[], $6::bigint, $7::bigint, $8::bigint, $9::text, $10::bytea, $11::bigint, $12::bigint)`
+		`, $5::bytea[], $6::bigint, $7::bigint, $8::bigint, $9::text, $10::bytea, $11::bigint, $12::bigint,
+		CASE WHEN $13::boolean THEN @schema@.is_clear($14::bytea[], $15::bigint, $16::bigint, $17::bigint, $18::text, $19::text::inet) ELSE true END)`
 	admitSQL        = `SELECT ` + admitColumns + `, NULL::text` + admitCall
 	admitAndTellSQL = `SELECT ` + admitColumns + `, ` + tellOpen + `verdict = 'admitted'` + tellClose + admitCall
 )
@@ -51,10 +52,11 @@ func (s *store) Admit(ctx context.Context, a driver.Ask, begin *driver.TxOptions
 
 func (s *store) queueAdmit(b *pgx.Batch, query string, a driver.Ask, adm *driver.Admission) {
 	reservation, rate := deref(a.Claim.Reservation), deref(a.Rate)
-	b.Queue(s.sql(query), claimArgs(a.Claim,
+	args := claimArgs(a.Claim,
 		reservation.Hashes, reservation.Life.Microseconds(), reservation.Keep.Microseconds(),
-		deref(a.Claim.Lease).Life.Microseconds(), rate.Tenant, rate.Key, rate.Limit, rate.Window.Microseconds(),
-	)...).QueryRow(func(row pgx.Row) error {
+		deref(a.Claim.Lease).Life.Microseconds(), rate.Tenant, rate.Key, rate.Limit, rate.Window.Microseconds(), a.Caller != nil,
+	)
+	b.Queue(s.sql(query), append(args, lookupArgs(deref(a.Caller))...)...).QueryRow(func(row pgx.Row) error {
 		var (
 			remaining *int
 			reset     int64

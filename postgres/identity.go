@@ -20,15 +20,10 @@ func (s *store) Identify(ctx context.Context, l driver.Lookup) (driver.Identity,
 		id             driver.Identity
 		found          driver.Session
 		remaining, age int64
-		address        string
 	)
-	if l.Address.IsValid() {
-		address = l.Address.Unmap().WithZone("").String()
-	}
 	err := s.control(ctx, s.actions, func(b *pgx.Batch) {
-		b.Queue(s.sql(identifySQL), l.TokenHashes, l.Idle.Microseconds(), l.TouchSlack().Microseconds(),
-			l.Grace.Microseconds(), orNull(l.Actor.Subject()), orNull(address),
-		).QueryRow(into(&found.ID, &found.Actor.Kind, &found.Actor.ID, &found.Locale, &found.TokenHash, &found.Salt,
+		b.Queue(s.sql(identifySQL), lookupArgs(l)...).QueryRow(into(
+			&found.ID, &found.Actor.Kind, &found.Actor.ID, &found.Locale, &found.TokenHash, &found.Salt,
 			&found.Revoked, &found.Expired, &found.Replaced, &found.InGrace, &remaining, &age, &id.Rules))
 	})
 	if err != nil {
@@ -39,6 +34,17 @@ func (s *store) Identify(ctx context.Context, l driver.Lookup) (driver.Identity,
 		id.Session = &found
 	}
 	return id, nil
+}
+
+func lookupArgs(l driver.Lookup) []any {
+	var address string
+	if l.Address.IsValid() {
+		address = l.Address.Unmap().WithZone("").String()
+	}
+	return []any{
+		l.TokenHashes, l.Idle.Microseconds(), l.TouchSlack().Microseconds(), l.Grace.Microseconds(),
+		orNull(l.Actor.Subject()), orNull(address),
+	}
 }
 
 func micros(n int64) time.Duration { return time.Duration(n) * time.Microsecond }

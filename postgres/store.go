@@ -101,7 +101,7 @@ func newStore(ctx context.Context, db *database, migrate bool) (*store, error) {
 }
 
 func (s *store) Traits() driver.Traits {
-	return driver.Traits{RowSecurity: s.app != nil, LateLimit: 5 * time.Minute}
+	return driver.Traits{RowSecurity: s.app != nil, LateLimit: 5 * time.Minute, ChecksCaller: true}
 }
 
 // Ping avoids the pool of the actions: a busy store is not a broken one.

@@ -16,7 +16,7 @@ import (
 
 // guardedWrite returns a write with one application statement, and every guard
 // that needs no application query. Each note is a tenant of its own.
-func guardedWrite(t testing.TB, s rig.Site) func(n int64) error {
+func guardedWrite(t testing.TB, s rig.Site) (asNewCaller func() func(n int64) error) {
 	s.Exec(t, `WITH RECURSIVE n (i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i < 999)
 		INSERT INTO notes (tenant, id) SELECT CAST(i AS text), 1 FROM n`)
 	g := s.Gate(t, withBrowser(wg.Browser{}))
@@ -33,7 +33,13 @@ func guardedWrite(t testing.TB, s rig.Site) func(n int64) error {
 		Events:  func(_, out note) []wg.Event { return []wg.Event{{Name: "revised", Data: out}} },
 		Audit:   wg.Audit[note, note]{FailClosed: true, Changes: func(_, out note) (any, error) { return out.Revision, nil }},
 	})
-	b, _ := logIn(t, g, "u1")
+	return func() func(int64) error {
+		b, _ := logIn(t, g, "u1")
+		return writer(t, a, b)
+	}
+}
+
+func writer(t testing.TB, a *action, b browser) func(n int64) error {
 	cookie := b.cookie.Name + "=" + b.cookie.Value
 	return func(n int64) error {
 		_, err := a.Serve(t.Context(), wg.Envelope[note]{
@@ -47,18 +53,21 @@ func guardedWrite(t testing.TB, s rig.Site) func(n int64) error {
 	}
 }
 
-func TestAGuardedWriteTakesAtMostFourRoundTrips(t *testing.T) {
+func TestAGuardedWriteTakesAtMostFourRoundTripsAndThreeForAKnownCaller(t *testing.T) {
 	t.Parallel()
 	for _, mode := range []string{"cache_statement", "exec"} {
 		s, proxy := rig.Postgres(t).With("pool_max_conns=1&default_query_exec_mode=" + mode).Proxied(t)
-		write := guardedWrite(t, s)
-		rig.Must(t, write(0)) // A connection prepares each statement once.
-		proxy.Reset()
-		rig.Must(t, write(1))
-		if trips := proxy.RoundTrips(); trips < 2 || trips > 4 {
-			t.Errorf("%s: %d round trips: %q", mode, trips, proxy.Trips())
+		asNewCaller := guardedWrite(t, s)
+		rig.Must(t, asNewCaller()(0)) // A connection prepares each statement once.
+		write := asNewCaller()
+		for i, want := range []int{4, 3} {
+			proxy.Reset()
+			rig.Must(t, write(int64(i+1)))
+			if trips := proxy.RoundTrips(); trips != want {
+				t.Errorf("%s: %d round trips, want %d: %q", mode, trips, want, proxy.Trips())
+			}
 		}
-		rig.Equal(t, "written", s.Count(t, "notes WHERE revision = 1"), 2)
+		rig.Equal(t, "written", s.Count(t, "notes WHERE revision = 1"), 3)
 	}
 }
 
@@ -69,7 +78,7 @@ func BenchmarkGuardedWrite(b *testing.B) {
 	}{{"sqlite", rig.SQLite}, {"postgres", rig.Postgres}} {
 		for _, clients := range []int{1, 16} {
 			b.Run(fmt.Sprintf("%s/clients=%d", store.name, clients), func(b *testing.B) {
-				write := guardedWrite(b, store.open(b))
+				write := guardedWrite(b, store.open(b))()
 				var next atomic.Int64
 				b.ReportAllocs()
 				runtime.GC()

@@ -139,3 +139,39 @@ func TestSessionsSurviveANewSecret(t *testing.T) {
 		b.post(t, url).is(t, 401, wg.CodeAuthenticationRequired)
 	})
 }
+
+func TestNoAnswerLeavesOnARememberedSession(t *testing.T) {
+	rig.Each(t, func(t *testing.T, s rig.Site) {
+		g, node := s.Gate(t, withBrowser(wg.Browser{})), s.Gate(t, withBrowser(wg.Browser{}))
+		authorize := func(_ context.Context, _ *wg.Call, n note) error {
+			return map[string]error{"deny": wg.Deny("no").With("private", true)}[n.Body]
+		}
+		write := mount(t, node, spec{Authorize: authorize, RateLimit: &wg.RateLimit[note]{Limit: 1000, Window: time.Hour}})
+		read := mount(t, node, spec{Name: "read", Execute: echo, Transaction: wg.Transaction[note, note]{ReadOnly: true}})
+		requests := map[string]func(browser) reply{
+			"write":     func(b browser) reply { return b.post(t, write) },
+			"replay":    func(b browser) reply { return b.post(t, write, "Idempotency-Key", "k") },
+			"read":      func(b browser) reply { return b.send(t, "GET", read, "") },
+			"denial":    func(b browser) reply { return b.send(t, "POST", write, `{"body":"deny"}`) },
+			"bad input": func(b browser) reply { return b.send(t, "POST", write, `{`) },
+			"bad token": func(b browser) reply { return b.post(t, write, "X-CSRF-Token", "x") },
+		}
+		for name, request := range requests {
+			b, session := logIn(t, g, "u1")
+			requests["replay"](b).ok(t)
+			if name != "bad token" {
+				rig.Must(t, g.StartMaintenance(t.Context(), wg.Maintenance{Reason: "upgrade"}))
+				request(b).is(t, 503, wg.CodeMaintenance)
+				rig.Must(t, g.EndMaintenance(t.Context()))
+				requests["replay"](b).ok(t)
+			}
+			rig.Equal(t, "a known caller's CSRF token", request(b).Header.Get("X-CSRF-Token"), b.csrf)
+
+			notes := s.Count(t, "notes")
+			rig.Must(t, g.RevokeSession(t.Context(), session.ID))
+			r := request(b).is(t, 401, wg.CodeSessionRevoked)
+			r.clearsCookie(t)
+			rig.Equal(t, name, []any{r.Header.Get("X-CSRF-Token"), r.Header.Get("RateLimit"), s.Count(t, "notes")}, []any{"", "", notes})
+		}
+	})
+}

@@ -47,6 +47,9 @@ type Rate struct {
 type Ask struct {
 	Claim Claim
 	Rate  *Rate
+	// Caller, if set, is looked up first, as by Identify. The verdict is Unclear
+	// if any rule applies, or if its token is not a live session's current one.
+	Caller *Lookup
 }
 
 // Verdict is the first check of Admit that stopped a call, or Admitted.
@@ -56,6 +59,7 @@ type Verdict string
 // other refusals it holds nothing.
 const (
 	Admitted    Verdict = "admitted"
+	Unclear     Verdict = "unclear"
 	Blocked     Verdict = "blocked"
 	KeyConflict Verdict = "conflict"
 	Replay      Verdict = "replay"

@@ -75,6 +75,8 @@ type Traits struct {
 	RowSecurity bool
 	// LateLimit is the default time that work may run on past its deadline.
 	LateLimit time.Duration
+	// ChecksCaller is true if Admit heeds Ask.Caller, which saves a round trip.
+	ChecksCaller bool
 }
 
 // Sealed is a store that users can pass along, but neither call nor implement.

@@ -57,9 +57,8 @@ func (k *Keeper) Successor(ctx context.Context, s *driver.Session, token string)
 	if s.Replaced {
 		return derive(token, s.Salt), nil
 	}
-	underOldSecret := !bytes.Equal(s.TokenHash, k.tokens.Sum([]byte(token)))
 	// A second rotation would cut short the grace of the token before this one.
-	if s.InGrace || s.TokenAge < k.policy.RotateEvery && !underOldSecret {
+	if s.InGrace || k.UntilRotation(s, token) > 0 {
 		return "", nil
 	}
 	salt := random()
@@ -70,6 +69,15 @@ func (k *Keeper) Successor(ctx context.Context, s *driver.Session, token string)
 		return "", err
 	}
 	return derive(token, salt), nil
+}
+
+// UntilRotation returns how long a token needs no successor. One that is stored
+// under an old secret needs it now.
+func (k *Keeper) UntilRotation(s *driver.Session, token string) time.Duration {
+	if !bytes.Equal(s.TokenHash, k.tokens.Sum([]byte(token))) {
+		return 0
+	}
+	return k.policy.RotateEvery - s.TokenAge
 }
 
 // CSRFToken is bound to the session's id, so it survives rotation.

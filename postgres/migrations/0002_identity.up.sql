@@ -100,11 +100,21 @@ BEGIN
 		AND (r.until IS NULL OR r.until > moment);
 END $$;
 
+-- is_clear is identify for a caller about whom the gate expects no news.
+CREATE FUNCTION @schema@.is_clear(p_hashes bytea[], p_idle bigint, p_slack bigint, p_grace bigint, p_actor text, p_address inet)
+RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+	seen record := @schema@.identify(p_hashes, p_idle, p_slack, p_grace, p_actor, p_address);
+BEGIN
+	RETURN seen.in_force IS NULL
+		AND (p_hashes IS NULL OR ((seen.session).revoked_at IS NULL AND NOT seen.expired AND NOT seen.replaced) IS TRUE);
+END $$;
+
 INSERT INTO @schema@.grants VALUES
 	('TABLE', 'sessions', '{SELECT,INSERT,UPDATE}'),
 	('TABLE', 'rules', '{SELECT}');
 INSERT INTO @schema@.grants SELECT 'FUNCTION', f, '{EXECUTE}'
-FROM unnest('{micros,in_micros,is_live,rule_json,tenant_block,identify}'::name[]) f;
+FROM unnest('{micros,in_micros,is_live,rule_json,tenant_block,identify,is_clear}'::name[]) f;
 
 PERFORM @schema@.apply_grants();
 END

@@ -138,7 +138,7 @@ END $$;
 CREATE FUNCTION @schema@.admit(
 	p_tenant text, p_claim uuid, p_key bytea, p_lease_key bytea,
 	p_hashes bytea[], p_life bigint, p_keep bigint, p_lease_life bigint,
-	p_rate_tenant text, p_rate_key bytea, p_limit bigint, p_window bigint,
+	p_rate_tenant text, p_rate_key bytea, p_limit bigint, p_window bigint, p_clear boolean,
 	OUT verdict text, OUT block json, OUT stored bytea, OUT remaining bigint, OUT reset_in bigint, OUT fence bigint)
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -148,6 +148,10 @@ DECLARE
 	quota record;
 	ignored text;
 BEGIN
+	IF NOT p_clear THEN
+		verdict := 'unclear';
+		RETURN;
+	END IF;
 	-- Assigning is cheaper than PERFORM, which starts the executor.
 	ignored := set_config('synchronous_commit', 'off', true);
 	ignored := set_config('writegate.tenant', p_tenant, true);
