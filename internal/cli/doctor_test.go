@@ -1,0 +1,38 @@
+package cli_test
+
+import (
+	"os"
+	"testing"
+
+	"github.com/writegate/writegate/internal/demotest"
+	"github.com/writegate/writegate/internal/pgtest"
+)
+
+type diagnosis struct {
+	OK       bool
+	Findings []struct{ Severity, Check, Object, Risk, Remedy string }
+}
+
+func TestDoctorPassesTheDemoAndNamesALeak(t *testing.T) {
+	t.Parallel()
+	site := demotest.NewPostgresSite(t)
+	site.Start(t)
+	if d := decoded[diagnosis](t, site.With(production...).Run(t, "doctor", "--json").Want(t, 0)); !d.OK || len(d.Findings) > 0 {
+		t.Errorf("a clean database: %+v", d)
+	}
+	check(t, os.Chmod(site.Path("gateway.env"), 0o644))
+	site.Run(t, "doctor").Want(t, 0, "chmod 600 'gateway.env'")
+	pgtest.Exec(t, site.DB.OwnerURL, "ALTER TABLE writegate_demo.guilds DISABLE ROW LEVEL SECURITY")
+	site.Run(t, "doctor").Want(t, 1, "writegate_demo.guilds", "Remedy:")
+}
+
+func TestDoctorChecksTheSettings(t *testing.T) {
+	t.Parallel()
+	site := demotest.NewSite(t)
+	site.Run(t, "doctor").Want(t, 0, "SQLite has no row-level security", "No failures")
+	site.With(production...).Run(t, "doctor").Want(t, 1, "which production refuses", "writegate init")
+	site.With(production...).With("WRITEGATE_WITHOUT_RLS=yes").Run(t, "doctor").Want(t, 0)
+	site.With(production...).With("WRITEGATE_SECRET=short").Run(t, "doctor").Want(t, 1, "under 32 bytes", "openssl rand")
+	check(t, os.WriteFile(site.Path("gateway.env"), []byte("\nWRITEGATE_EVN=production\n"), 0o600))
+	same(t, "ok", decoded[diagnosis](t, site.Run(t, "doctor", "--json").Want(t, 1, "line 2")).OK, false)
+}

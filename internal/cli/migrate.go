@@ -1,0 +1,76 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"io/fs"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/writegate/writegate/internal/settings"
+	"github.com/writegate/writegate/postgres"
+)
+
+type migrateCommand struct {
+	Print bool `help:"Print PostgreSQL's migrations for psql, and connect to nothing."`
+}
+
+func (c *migrateCommand) Run(ctx context.Context, in *invocation) error {
+	s, err := in.settings()
+	if err != nil {
+		return err
+	}
+	if c.Print {
+		return printMigrations(in.stdout, s)
+	}
+	if s.Postgres() && s.DatabaseURL == "" {
+		return fmt.Errorf("migrating needs the owner role; set %s", settings.DatabaseURL)
+	}
+	opened, err := in.openStore(ctx, s, true)
+	if err != nil {
+		return err
+	}
+	if s.Postgres() {
+		printf(in.stdout, "The PostgreSQL schema is up to date.\n")
+	} else {
+		printf(in.stdout, "The SQLite database %s is up to date.\n", in.sqlitePath())
+	}
+	return opened.Close()
+}
+
+func printMigrations(w io.Writer, s settings.Settings) error {
+	files, err := postgres.Migrations(s.Schema)
+	if err != nil {
+		return err
+	}
+	names, err := fs.Glob(files, "*.sql")
+	if err != nil {
+		return err
+	}
+	var script strings.Builder
+	for _, name := range names {
+		text, err := fs.ReadFile(files, name)
+		if err != nil {
+			return err
+		}
+		printf(&script, "-- %s\n%s\n", name, text)
+	}
+	grant := "SELECT " + pgx.Identifier{cmp.Or(s.Schema, "writegate")}.Sanitize() + ".grant_access"
+	if s.AppURL == "" {
+		printf(&script, "-- Then give the restricted role its access:\n-- %s('ROLE');\n", grant)
+	} else {
+		app, err := parseConnection(settings.AppURL, s.AppURL)
+		if err != nil {
+			return err
+		}
+		printf(&script, "%s(E'%s');\n", grant, backslashed(app.User))
+	}
+	_, err = io.WriteString(w, script.String())
+	return err
+}
+
+// backslashed escapes text for single quotes, in an E'…' literal or a keyword/value string.
+func backslashed(text string) string { return strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(text) }

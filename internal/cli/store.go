@@ -1,0 +1,97 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/writegate/writegate"
+	"github.com/writegate/writegate/internal/driver"
+	"github.com/writegate/writegate/internal/settings"
+	"github.com/writegate/writegate/postgres"
+	"github.com/writegate/writegate/sqlite"
+)
+
+type store interface {
+	writegate.Store
+	io.Closer
+}
+
+func postgresConfig(s settings.Settings) postgres.Config {
+	return postgres.Config{OwnerURL: s.DatabaseURL, AppURL: s.AppURL, Schema: s.Schema}
+}
+
+// postgresError turns the fields of postgres.Config into what the user has set.
+func postgresError(err error) error {
+	if err == nil {
+		return nil
+	}
+	names := strings.NewReplacer("OwnerURL", settings.DatabaseURL, "AppURL", settings.AppURL, ", or set Config.Migrate", "")
+	return errors.New(names.Replace(err.Error()))
+}
+
+func (in *invocation) sqlitePath() string { return filepath.Join(in.data, "writegate.db") }
+
+func (in *invocation) makeDataFolder() error {
+	if err := os.MkdirAll(in.data, 0o700); err != nil {
+		return fmt.Errorf("cannot make the data folder: %w; name a writable folder with --data", err)
+	}
+	return nil
+}
+
+// openStore opens the store that the settings name. With prepare it creates and
+// migrates as far as it may.
+func (in *invocation) openStore(ctx context.Context, s settings.Settings, prepare bool) (store, error) {
+	if s.Postgres() {
+		config := postgresConfig(s)
+		config.Migrate = prepare && s.DatabaseURL != ""
+		opened, err := postgres.Open(ctx, config)
+		return opened, postgresError(err)
+	}
+	if prepare {
+		if err := in.makeDataFolder(); err != nil {
+			return nil, err
+		}
+	} else if _, err := os.Stat(in.sqlitePath()); err != nil {
+		// A block written to a new, empty database would seem to work.
+		return nil, fmt.Errorf("there is no database: %w; name the service's folder with --data, set %s, or run `writegate migrate`", err, settings.DatabaseURL)
+	}
+	opened, err := sqlite.Open(ctx, in.sqlitePath())
+	if err != nil {
+		return nil, fmt.Errorf("%w; check that --data names a writable folder on a local disk", err)
+	}
+	return opened, nil
+}
+
+// operate runs an operator's work on the store of a service, which may be running.
+func (in *invocation) operate(ctx context.Context, work func(*writegate.Gate) error) error {
+	return in.withStore(ctx, func(opened store) error {
+		// This gate serves nobody, so an operator needs neither secret nor base URL.
+		gate, err := writegate.New(opened, writegate.Config{WithoutRLS: true, Logger: in.log})
+		if err != nil {
+			return err
+		}
+		return errors.Join(work(gate), gate.Shutdown(ctx))
+	})
+}
+
+func (in *invocation) withStore(ctx context.Context, work func(store) error) error {
+	s, err := in.settings()
+	if err != nil {
+		return err
+	}
+	opened, err := in.openStore(ctx, s, false)
+	if err != nil {
+		return err
+	}
+	defer opened.Close()
+	err = work(opened)
+	if errors.Is(err, driver.ErrNoOwner) {
+		return fmt.Errorf("this needs the owner role; set %s", settings.DatabaseURL)
+	}
+	return err
+}

@@ -1,0 +1,54 @@
+// Package demo is a Discord guild dashboard, in which each guild is a tenant. It
+// uses only the public API, and each feature is one file that can be copied.
+package demo
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"strings"
+
+	"github.com/writegate/writegate"
+	"github.com/writegate/writegate/httpgate"
+)
+
+// Config describes the demo's surroundings.
+type Config struct {
+	// Development turns on login by name.
+	Development bool
+	// Postgres is false for SQLite.
+	Postgres bool
+	// Schema is the gate's schema on PostgreSQL. The default is "writegate".
+	Schema string
+	// Migrate creates missing tables, which on PostgreSQL takes the owner role.
+	Migrate bool
+}
+
+// App is the demo's routes.
+type App struct {
+	gate    *writegate.Gate
+	config  Config
+	mux     *http.ServeMux
+	dialect *strings.Replacer
+}
+
+// New prepares the demo's tables and defines its actions on gate.
+func New(ctx context.Context, gate *writegate.Gate, config Config) (*App, error) {
+	a := &App{gate: gate, config: config, mux: http.NewServeMux(), dialect: newDialect(config)}
+	if err := a.prepareTables(ctx, guildsTable, managersTable); err != nil {
+		return nil, err
+	}
+	a.mountHealth()
+	return a, errors.Join(a.mountLogin(), a.mountLogout(), a.mountGuilds(), a.mountSettings())
+}
+
+func (a *App) ServeHTTP(w http.ResponseWriter, r *http.Request) { a.mux.ServeHTTP(w, r) }
+
+// mount defines an action and serves it on a route, with the status of its success.
+func mount[In, Out any](a *App, route string, status int, spec writegate.Spec[In, Out]) error {
+	action, err := writegate.Define(a.gate, spec)
+	if err == nil {
+		a.mux.Handle(route, httpgate.Handle(action).WithStatus(status))
+	}
+	return err
+}

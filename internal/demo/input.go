@@ -1,0 +1,29 @@
+package demo
+
+import (
+	"fmt"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/writegate/writegate"
+)
+
+// checkLength counts characters, not bytes. It accepts a value that was left out.
+func checkLength(field string, value *string, least, most int) error {
+	if value == nil {
+		return nil
+	}
+	if n := utf8.RuneCountInString(*value); n < least || n > most {
+		return writegate.Invalid(field, fmt.Sprintf("It must have %d to %d characters.", least, most))
+	}
+	return nil
+}
+
+func parseName(field string, name *string) error {
+	*name = strings.TrimSpace(*name)
+	if strings.ContainsFunc(*name, unicode.IsControl) {
+		return writegate.Invalid(field, "It must be one line, without control characters.")
+	}
+	return checkLength(field, name, 1, 100)
+}
