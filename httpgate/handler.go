@@ -13,6 +13,7 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"reflect"
 
 	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/forwarded"
@@ -40,11 +41,12 @@ type Handler[In, Out any] struct {
 	decode       Decoder[In]
 	respond      Responder[Out]
 	status       int
+	path         pathValues
 }
 
 // Handle returns the handler of an action.
 func Handle[In, Out any](action *writegate.Action[In, Out]) Handler[In, Out] {
-	return Handler[In, Out]{action: action, status: http.StatusOK}
+	return Handler[In, Out]{action: action, status: http.StatusOK, path: pathValues{names: pathNames(reflect.TypeFor[In]())}}
 }
 
 // WithAuthenticator sets the application's own authenticator.
@@ -74,6 +76,8 @@ func (h Handler[In, Out]) WithStatus(status int) Handler[In, Out] {
 // ServeHTTP runs the action. The body is read before the action's timeout starts,
 // so give the server a ReadTimeout.
 func (h Handler[In, Out]) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	r, giveBack := borrow(h.path.setOn(r))
+	defer giveBack()
 	res, err := h.action.Serve(r.Context(), h.envelope(r))
 	setMeta(w.Header(), res.Meta, err)
 	switch {
