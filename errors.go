@@ -172,7 +172,7 @@ func (e *Error) after(wait time.Duration) *Error {
 }
 
 func invalidField(field string, reason Code) *Error {
-	return &Error{Code: CodeInputInvalid, Fields: []FieldError{{Field: field, Code: reason}}}
+	return &Error{Code: CodeInputInvalid, Fields: []FieldError{{Field: field, Code: reason, Message: builtinMessages[reason].en}}}
 }
 
 // declared returns the gate's own copy of the Error or Code in err, or nil.

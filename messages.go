@@ -93,6 +93,9 @@ func (c catalog) localize(e *Error, language string) {
 	}
 	e.Message = cmp.Or(c.message(language, e.Code, e.Message), c.message(language, generic, ""))
 	for i, f := range e.Fields {
+		if f.Message == builtinMessages[f.Code].en {
+			f.Message = ""
+		}
 		e.Fields[i].Message = c.message(language, f.Code, f.Message)
 	}
 }

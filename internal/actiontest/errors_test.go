@@ -143,3 +143,11 @@ func TestAPanicInAnyCallbackLeaksNothing(t *testing.T) {
 		rig.Says(t, errors.New(log.String()), "errors_test.go", "in AfterRollback")
 	})
 }
+
+func TestTheGatesFieldErrorsAreWordedInAndOutOfActions(t *testing.T) {
+	t.Parallel()
+	g := rig.SQLite(t).Gate(t, wg.Config{})
+	rig.Says(t, g.Read(t.Context(), "(none)", nil), "tenant: is a reserved name")
+	e := refused(t, define(t, g, spec{}), wg.Request{Actor: alice.Actor, Locale: "tr"}, note{}, wg.CodeInputInvalid)
+	rig.Equal(t, "fields", e.Fields, []wg.FieldError{{Field: "tenant", Code: "field_required", Message: "zorunludur"}})
+}
