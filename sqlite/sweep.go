@@ -25,6 +25,7 @@ func (s *store) Sweep(ctx context.Context) error {
 		{s.control, "writegate_sessions", "seq", driver.SessionAfterlife},
 		{s.control, "writegate_rules", "kind, subject", 0},
 		{s.control, "writegate_buckets", "tenant, key", 0},
+		{s.control, "writegate_vault", "key", 0},
 		{s.control, "writegate_reservations", "tenant, key", 0},
 		{s.control, "writegate_leases", "tenant, key", 0},
 		{s.data, "writegate_results", "rowid", 0},

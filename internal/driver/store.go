@@ -28,6 +28,7 @@ var (
 
 // Store is what the gate needs from a database.
 type Store interface {
+	Vault
 	Traits() Traits
 	Ping(ctx context.Context) error
 
