@@ -8,13 +8,13 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/httponce"
-	"github.com/writegate/writegate/internal/origin"
 	"github.com/writegate/writegate/internal/text"
 )
 
@@ -52,6 +52,12 @@ func (e *APIError) Error() string {
 	return fmt.Sprintf("discord: answered %d %s (code %d)", e.Status, cmp.Or(e.Message, http.StatusText(e.Status)), e.Code)
 }
 
+// hasCode reports whether err is an answer with one of Discord's codes.
+func hasCode(err error, codes ...int) bool {
+	e, ok := errors.AsType[*APIError](err)
+	return ok && slices.Contains(codes, e.Code)
+}
+
 // ValidID reports whether id is a Discord id in its one spelling: a 64-bit number
 // in decimal, with no sign or leading zero. Nothing else goes into a request's path.
 func ValidID(id string) bool {
@@ -68,12 +74,11 @@ type api struct {
 
 func newAPI(url string, env writegate.Environment) (*api, error) {
 	url = strings.TrimRight(cmp.Or(strings.TrimSpace(url), defaultAPIURL), "/")
-	o, err := origin.Of(url)
-	if err != nil || strings.ContainsAny(url, "?#") {
-		return nil, errors.New("discord: APIURL must look like " + defaultAPIURL)
+	if err := checkURL("APIURL", url, env); err != nil {
+		return nil, err
 	}
-	if err := o.Public(); err != nil && env != writegate.Development {
-		return nil, fmt.Errorf("discord: APIURL is refused in production: %w", err)
+	if strings.ContainsAny(url, "?#") {
+		return nil, errors.New("discord: APIURL must look like " + defaultAPIURL)
 	}
 	return &api{url, &http.Transport{
 		Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: 16,
@@ -89,28 +94,40 @@ type request struct {
 	// route is a method and a path with %s for each of ids, which are valid.
 	route string
 	ids   []string
-	body  []byte
+	// body is JSON unless contentType says otherwise.
+	body        []byte
+	contentType string
 }
 
-// call makes r and decodes a success into out. Its error is an *APIError, a
-// *limitError, or one of httponce's.
+// call makes r and decodes a success into out. Its error is an *APIError, or one
+// of ask's.
 func (a *api) call(ctx context.Context, r request, out any) error {
+	answer, err := a.ask(ctx, r)
+	if err != nil {
+		return err
+	}
+	return decode(r, answer, out)
+}
+
+// ask returns Discord's first answer that is not a 429. Its error is a
+// *limitError, or one of httponce's.
+func (a *api) ask(ctx context.Context, r request) (httponce.Answer, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	for try := 1; ; try++ {
 		if err := a.limits.wait(ctx, r); err != nil {
-			return err
+			return httponce.Answer{}, err
 		}
 		answer, err := a.send(ctx, r)
 		if err != nil {
-			return fmt.Errorf("discord: %w", err)
+			return answer, fmt.Errorf("discord: %w", err)
 		}
 		pause := a.limits.learn(r, answer)
 		if answer.Status != http.StatusTooManyRequests {
-			return decode(r, answer, out)
+			return answer, nil
 		}
 		if try == maxTries {
-			return &limitError{pause}
+			return answer, &limitError{pause}
 		}
 	}
 }
@@ -127,7 +144,7 @@ func (a *api) send(ctx context.Context, r request) (httponce.Answer, error) {
 	req.Header.Set("Authorization", r.authorization)
 	req.Header.Set("User-Agent", userAgent)
 	if r.body != nil {
-		req.Header.Set("Content-Type", "application/json")
+		req.Header.Set("Content-Type", cmp.Or(r.contentType, "application/json"))
 	}
 	return httponce.Do(a.transport, req, maxAnswer)
 }

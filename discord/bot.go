@@ -4,6 +4,7 @@ import (
 	"errors"
 	"regexp"
 	"strings"
+	"sync/atomic"
 
 	"github.com/writegate/writegate"
 )
@@ -22,6 +23,8 @@ type BotConfig struct {
 type Bot struct {
 	api   *api
 	token string
+	// id is the bot's user id, once it has been asked for.
+	id atomic.Pointer[string]
 }
 
 var tokenShape = regexp.MustCompile(`^[!-~]+$`)

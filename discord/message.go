@@ -65,7 +65,7 @@ func (b *Bot) MessageMentioning(channelID, text string, m Mentions) writegate.Ef
 			}
 			var stored struct{ ID string }
 			err = b.api.call(ctx, r, &stored)
-			if e, ok := errors.AsType[*APIError](err); ok && e.Code == codeUnknownMessage && a.Number > 1 {
+			if hasCode(err, codeUnknownMessage) && a.Number > 1 {
 				return Receipt{ChannelID: channelID, Deleted: true}, nil
 			}
 			if err != nil {

@@ -31,6 +31,8 @@ type Server struct {
 	lastID uint64
 	messages
 	traffic
+	world
+	oauth
 }
 
 // Start listens on a free loopback port.
@@ -45,9 +47,20 @@ func Start() (*Server, error) {
 		lastID:   1_000_000_000_000_000_000,
 		messages: messages{nonceWindow: 3 * time.Minute},
 		traffic:  newTraffic(),
+		world:    newWorld(),
+		oauth:    newOAuth(),
 	}
 	mux := http.NewServeMux()
 	s.handle(mux, CreateMessage, s.asBot(s.createMessage))
+	s.handle(mux, GetGuild, s.asBot(s.getGuild))
+	s.handle(mux, GetMember, s.asBot(s.getMember))
+	s.handle(mux, GetChannel, s.asBot(s.getChannel))
+	s.handle(mux, CurrentUser, s.currentUser)
+	s.handle(mux, UserGuilds, s.userGuilds)
+	s.handle(mux, Token, s.asClient(s.token))
+	s.handle(mux, Revoke, s.asClient(s.revoke))
+	mux.HandleFunc("GET /oauth2/authorize", s.askConsent)
+	mux.HandleFunc("POST /oauth2/authorize", s.takeConsent)
 	mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
 		failure(http.StatusNotFound, 0, "404: Not Found").write(w)
 	})
