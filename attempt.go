@@ -1,6 +1,7 @@
 package writegate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,14 +40,15 @@ type attempt struct {
 // pending is what shares the fate of the attempt, or of a savepoint in it.
 type pending struct {
 	pendingEvents
+	pendingTurns
 	callbacks []func(context.Context) error
 }
 
 // stored counts the rows that the commit must write.
-func (p pending) stored() int { return len(p.outbox) }
+func (p pending) stored() int { return len(p.unwritten()) + len(p.outbox) }
 
 func (p pending) rows(tenant string) driver.Records {
-	return driver.Records{Tenant: shelf(tenant), Events: p.outbox}
+	return driver.Records{Tenant: shelf(tenant), Turns: p.unwritten(), Events: p.outbox}
 }
 
 // change edits the attempt, unless it is over. A refusal dooms the attempt, so
@@ -72,7 +74,7 @@ func (a *attempt) seal() (p pending, tenant string, err error) {
 		return p, "", txguard.ErrEnded
 	}
 	a.sealed = true
-	return a.pending, a.tenant, a.doom
+	return a.pending, a.tenant, cmp.Or(a.doom, a.pending.checkTenant(a.tenant))
 }
 
 // open returns the transaction while application code may use it. It accepts a

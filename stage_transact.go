@@ -33,6 +33,7 @@ func (r *run[In, Out]) transact(ctx context.Context) error {
 		return err
 	}
 	defer a.rollback(ctx, storeTimeout)
+	ctx = driver.WithTx(ctx, a.tx)
 	settling, settled := context.WithCancel(context.WithoutCancel(ctx))
 	defer settled()
 

@@ -53,6 +53,7 @@ func (t *tx) commit(ctx context.Context, r driver.Records) error {
 		b.Queue(t.store.sql(finishSQL), claimArgs(c, deref(c.Reservation).Keep.Microseconds(), r.Result,
 			r.Tenant, auditFields(r.Audit), eventFields(r.Events))...)
 	}
+	t.store.queueTurnRecords(&b, r)
 	if !t.options.ReadOnly {
 		b.Queue(closeGuardSQL)
 	}

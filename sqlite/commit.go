@@ -56,6 +56,9 @@ func (t *tx) save(ctx context.Context, r driver.Records) error {
 	if err := insertRecords(t.conn, t.claim, r); err != nil {
 		return classify(err)
 	}
+	if err := insertTurnRecords(t.conn, r); err != nil {
+		return classify(err)
+	}
 	err := t.conn.commit()
 	if code(err) == sqlite3.SQLITE_IOERR {
 		// The commit may have reached the log before the disk failed.

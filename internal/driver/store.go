@@ -28,6 +28,10 @@ var (
 
 // Store is what the gate needs from a database.
 type Store interface {
+	EventStore
+
+	OperatorStore
+	Turns
 	Vault
 	Traits() Traits
 	Ping(ctx context.Context) error

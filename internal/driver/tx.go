@@ -44,12 +44,16 @@ type Tx interface {
 
 // Records are the gate's rows, which commit together with the application's.
 type Records struct {
-	// Tenant owns the audit row and the events.
+	// Tenant owns the audit row, the events and the turns.
 	Tenant string
 	// Result is stored under the claim's reservation, if it has one.
 	Result []byte
 	Audit  *Audit
 	Events []Event
+	// Turns have no start keys.
+	Turns []NewTurn
+	// Step fails the commit with ErrOwnershipLost unless it can be saved.
+	Step *StepRecord
 }
 
 // Audit is a row of the audit log. The store sets ID and At.

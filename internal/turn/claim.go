@@ -1,0 +1,117 @@
+package turn
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/writegate/writegate/internal/backoff"
+	"github.com/writegate/writegate/internal/driver"
+)
+
+// renewalsPerLife lets a claim survive two renewals that fail.
+const renewalsPerLife = 4
+
+// claim is this node's hold on a turn.
+type claim struct {
+	driver.Fence
+	// held ends when the claim is lost, or can no longer be vouched for.
+	held context.Context
+	lose context.CancelFunc
+
+	mu sync.Mutex
+	// until is the earliest time at which another node can take over. It counts
+	// from when the request was sent, so it errs on the early side.
+	until time.Time
+}
+
+func (c *claim) certain() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.held.Err() == nil && time.Now().Before(c.until)
+}
+
+func (c *claim) extend(until time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if until.After(c.until) {
+		c.until = until
+	}
+}
+
+// renew keeps all of the node's claims alive, with one request.
+func (e *Engine) renew(ctx context.Context) {
+	for backoff.Sleep(ctx, e.ClaimLife/renewalsPerLife) {
+		e.mu.Lock()
+		claims := slices.Collect(maps.Keys(e.claims))
+		e.mu.Unlock()
+		if len(claims) > 0 {
+			e.renewClaims(ctx, claims...)
+		}
+	}
+}
+
+func (e *Engine) renewClaims(ctx context.Context, claims ...*claim) {
+	fences := make([]driver.Fence, len(claims))
+	for i, c := range claims {
+		fences[i] = c.Fence
+	}
+	ctx, cancel := context.WithTimeout(ctx, e.ClaimLife)
+	defer cancel()
+	sent := time.Now()
+	held, err := e.Store.RenewTurns(ctx, fences, e.ClaimLife)
+	for i, c := range claims {
+		switch {
+		case err == nil && held[i]:
+			c.extend(sent.Add(e.ClaimLife))
+		case err == nil, !c.certain():
+			c.lose()
+		}
+	}
+}
+
+// holds reports whether the claim is held at this moment. A process that has been
+// paused asks the store, since its renewals were paused with it.
+func (r *Run) holds() bool {
+	if c := r.claim; !c.certain() && c.held.Err() == nil {
+		r.engine.renewClaims(c.held, c)
+	}
+	return r.claim.certain()
+}
+
+// persist repeats a request until the store has answered it, or until ends. A
+// request in flight is not cancelled then, which would only lose its answer.
+func (r *Run) persist(until context.Context, request func(context.Context) error) error {
+	for try := 1; ; try++ {
+		ctx, cancel := context.WithTimeout(r.aborted, storeTimeout)
+		err := request(ctx)
+		cancel()
+		if answered(err) || !backoff.Sleep(until, backoff.Delay(try, 20*time.Millisecond, time.Second)) {
+			return err
+		}
+		if try == 1 {
+			r.engine.Log.WarnContext(until, "writegate: cannot reach a turn's records; trying again", r.attributes("error", err)...)
+		}
+	}
+}
+
+// fenced is persist for a request that is of use only while the claim is held.
+// It gives up after a claim's life, so that a store which renews but cannot
+// write does not keep the worker for ever.
+func (r *Run) fenced(request func(context.Context) error) error {
+	until, cancel := context.WithTimeout(r.claim.held, max(r.engine.ClaimLife, 2*storeTimeout))
+	defer cancel()
+	return r.persist(until, request)
+}
+
+func answered(err error) bool {
+	return err == nil || overtaken(err) || errors.Is(err, driver.ErrRejected)
+}
+
+// overtaken reports whether a write failed because another came first.
+func overtaken(err error) bool {
+	return errors.Is(err, driver.ErrOwnershipLost) || errors.Is(err, driver.ErrStale) || errors.Is(err, driver.ErrNoTurn)
+}

@@ -1,0 +1,188 @@
+package turn
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/writegate/writegate/internal/driver"
+)
+
+// Effect is something to send.
+type Effect struct {
+	Rules
+	Send func(context.Context, Attempt) (any, error)
+	// Check may be nil.
+	Check func(context.Context, Attempt) (result any, found bool, err error)
+	// Mistake, if set, is why the effect cannot be performed.
+	Mistake error
+}
+
+// performance is one run's visit to an effect that is not settled.
+type performance struct {
+	*Run
+	Effect
+	step driver.Step
+	key  Attempt
+	// earlier are the attempts that were loaded. A run adds at most one, own, and
+	// its times count from ownAt.
+	earlier, own ledger
+	ownAt        time.Time
+}
+
+// Perform takes an effect through the barrier, and decodes its result into into.
+func (r *Run) Perform(ctx context.Context, name string, into any, e Effect) error {
+	return r.visit(name, driver.EffectStep, into, func(open driver.Step) error {
+		if e.Mistake != nil {
+			return r.misuse(name, fmt.Errorf("effect %q %w", name, e.Mistake))
+		}
+		p := &performance{Run: r, Effect: e, step: open, key: Key(r.turn.Tenant, r.turn.Turn, name)}
+		if known := r.steps[name]; known != nil {
+			p.earlier = known.Attempts
+		}
+		return p.settle(ctx)
+	})
+}
+
+func (p *performance) ledger(now time.Time) ledger {
+	own := now.Sub(p.ownAt)
+	return append(p.earlier.after(now.Sub(p.loaded), now.Sub(p.loading)), p.own.after(own, own)...)
+}
+
+func (p *performance) settle(ctx context.Context) (err error) {
+	name, check := p.step.Name, p.unchecked()
+	for settled := false; !settled && err == nil; {
+		// The send's time limit counts from this instant too, so a pause after the
+		// decision cannot carry a repeat out of its window.
+		now := time.Now()
+		l := p.ledger(now)
+		next, wait := l.decide(p.Rules, check, p.program.Attempts)
+		switch {
+		case next == moveSend && (p.own != nil || wait > 0):
+			return p.backOff(l, wait)
+		case next == moveSend:
+			settled, err = p.attempt(ctx, now, len(l)+1)
+			check = p.unchecked()
+		case next == moveAsk && wait > 0:
+			return p.wait(name, wait)
+		case next == moveAsk:
+			settled, err = p.ask(ctx, len(l))
+			check = notFound
+		case next == moveSkip:
+			p.step.State, p.step.Error = driver.StepSkipped, describe(l.doubt())
+			return p.save(p.step)
+		case next == moveFail:
+			p.step.State, p.step.Error = driver.StepFailed, l.last().Error
+			return p.save(p.step)
+		case next == movePark:
+			return p.park(name, driver.ParkedAttempts, fmt.Errorf("%d attempts failed; the last: %s", l.sends(), l.last().Error))
+		default:
+			return p.inDoubt(l.doubt())
+		}
+	}
+	return err
+}
+
+func (p *performance) unchecked() finding {
+	if p.Check == nil {
+		return noCheck
+	}
+	return notAsked
+}
+
+func (p *performance) inDoubt(cause error) error {
+	return p.end(driver.Release{State: driver.TurnInDoubt, Step: p.step.Name}, cause)
+}
+
+// doubt describes the first attempt that may have been sent.
+func (l ledger) doubt() error {
+	a := l[slices.IndexFunc(l, driver.Attempt.Doubtful)]
+	return fmt.Errorf("attempt %d may have been sent: %s", a.Number, cmp.Or(a.Error, "its worker did not report back"))
+}
+
+// backOff shortens its own pause where that would let the window close on a
+// doubt, but never the pause that the receiver asked for.
+func (p *performance) backOff(l ledger, asked time.Duration) error {
+	var delay time.Duration
+	if p.own != nil {
+		delay = p.pause(l.sends())
+	}
+	if slack := l.slack(p.Rules); l.doubtful() && slack > 0 {
+		delay = min(delay, slack/2)
+	}
+	return p.end(driver.Release{State: driver.TurnPending, Step: p.step.Name, Delay: max(delay, asked)}, errors.New(l.last().Error))
+}
+
+// ask runs the effect's check.
+func (p *performance) ask(ctx context.Context, number int) (found bool, err error) {
+	var value any
+	a := p.key
+	a.Number = number
+	err = p.call(ctx, p.Timeout, func(ctx context.Context) (err error) {
+		value, found, err = p.Check(ctx, a)
+		return err
+	})
+	switch {
+	case err != nil && p.ctx.Err() != nil:
+		return false, p.yield(nil)
+	case err != nil && (p.engine.Mark(err).Permanent || p.failures()+1 >= p.program.Attempts):
+		return false, p.inDoubt(fmt.Errorf("its check fails: %w", err))
+	case err != nil:
+		return false, p.retry(p.step.Name, fmt.Errorf("its check failed: %w", err))
+	case !found:
+		return false, nil
+	}
+	return true, p.save(p.sent(value))
+}
+
+// sent makes the record of an effect that has arrived, whatever its result is like.
+func (p *performance) sent(value any) driver.Step {
+	data, err := p.encode(value)
+	if err != nil {
+		return p.unstored(err)
+	}
+	s := p.step
+	s.State, s.Result = driver.StepDone, data
+	return s
+}
+
+func (p *performance) unstored(why error) driver.Step {
+	s := p.step
+	s.State, s.Error = driver.StepUnstored, describe(fmt.Errorf("its result %w", why))
+	return s
+}
+
+func doubtful(s *driver.Step) bool {
+	return s.State == driver.StepOpen && ledger(s.Attempts).doubtful()
+}
+
+// mayHaveHappened is false for an effect that certainly sent nothing, which can be
+// renamed without harm.
+func mayHaveHappened(s *driver.Step) bool {
+	return doubtful(s) || s.State != driver.StepOpen && s.State != driver.StepFailed
+}
+
+// checkCourse parks a replay that has passed by recorded effects that matter.
+func (r *Run) checkCourse(step string, matters func(*driver.Step) bool) error {
+	var strays []string
+	r.mu.Lock()
+	for name, s := range r.steps {
+		if s.Kind == driver.EffectStep && !s.Excused && !r.visited[name] && matters(s) {
+			strays = append(strays, name)
+		}
+	}
+	r.mu.Unlock()
+	if len(strays) == 0 {
+		return nil
+	}
+	slices.Sort(strays)
+	place := "its end"
+	if step != "" {
+		place = fmt.Sprintf("effect %q", step)
+	}
+	return r.end(driver.Release{State: driver.TurnParked, Reason: driver.ParkedDiverged, Step: step, Strays: strays},
+		fmt.Errorf("the replay reached %s without visiting the recorded effects %q; was a step renamed or removed?", place, strays))
+}

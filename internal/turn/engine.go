@@ -1,0 +1,176 @@
+// Package turn runs turns: it claims them, replays their steps, and keeps the
+// barrier in front of their effects.
+//
+// It learns everything through driver.Turns, where all times are durations, so a
+// wrapper of that contract can move time or crash a turn at any boundary.
+package turn
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/writegate/writegate/internal/backoff"
+	"github.com/writegate/writegate/internal/driver"
+)
+
+// storeTimeout bounds one request to the store. It is long because on SQLite a
+// write queues behind application code.
+const storeTimeout = 30 * time.Second
+
+// Settings describe an engine.
+type Settings struct {
+	Store              driver.Turns
+	Log                *slog.Logger
+	Workers, PerTenant int
+	ClaimLife, Poll    time.Duration
+	// Mark reads what application code has said about an error.
+	Mark func(error) Mark
+}
+
+// Mark is what is known about an error. The zero value is "nothing".
+type Mark struct {
+	NotSent, Permanent bool
+	RetryAfter         time.Duration
+}
+
+// Program is the code of a turn, and its limits.
+type Program struct {
+	driver.Definition
+	Run                              func(ctx context.Context, r *Run) (any, error)
+	Attempts, Crashes                int
+	Backoff, MaxBackoff, StepTimeout time.Duration
+}
+
+// Engine is one node's workers.
+type Engine struct {
+	Settings
+	wake chan struct{}
+
+	mu       sync.Mutex
+	programs map[driver.Definition]*Program
+	claims   map[*claim]struct{}
+	working  bool
+}
+
+// New returns an engine that has no programs. It starts no goroutine.
+func New(s Settings) *Engine {
+	return &Engine{Settings: s, wake: make(chan struct{}, 1), programs: map[driver.Definition]*Program{}, claims: map[*claim]struct{}{}}
+}
+
+// Define adds a program, also while Work runs.
+func (e *Engine) Define(p Program) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.programs[p.Definition] = &p
+	e.Wake()
+}
+
+// Wake has Work look for turns now, and not at its next poll.
+func (e *Engine) Wake() {
+	select {
+	case e.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Work runs turns until ctx ends. It then interrupts their steps, lets their sends
+// finish unless aborted ends too, and hands the turns back.
+func (e *Engine) Work(ctx, aborted context.Context) error {
+	if !e.setWorking(true) {
+		return errors.New("writegate: Run is already running on this gate")
+	}
+	defer e.setWorking(false)
+	var runs, renewer sync.WaitGroup
+	// Renewals outlive ctx: a send that is finishing must not be taken over.
+	renewing, stopRenewing := context.WithCancel(aborted)
+	renewer.Go(func() { e.renew(renewing) })
+	err := e.dispatch(ctx, aborted, &runs)
+	runs.Wait()
+	stopRenewing()
+	renewer.Wait()
+	return err
+}
+
+func (e *Engine) setWorking(working bool) (changed bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	changed, e.working = e.working != working, working
+	return changed
+}
+
+func (e *Engine) dispatch(ctx, aborted context.Context, runs *sync.WaitGroup) error {
+	poll := time.NewTicker(e.Poll)
+	defer poll.Stop()
+	for after, failures := "", 0; ctx.Err() == nil; {
+		asked := time.Now()
+		got, err := e.claimTurns(aborted, after)
+		switch {
+		case errors.Is(err, driver.ErrNoOwner):
+			return err
+		case err != nil && ctx.Err() == nil:
+			if failures++; failures == 1 {
+				e.Log.WarnContext(ctx, "writegate: cannot claim turns", "error", err)
+			}
+			backoff.Sleep(ctx, backoff.Delay(failures, e.Poll, max(e.Poll, time.Second)))
+			continue
+		}
+		failures = 0
+		for _, t := range got.Turns {
+			after = t.Tenant
+			r := e.newRun(ctx, aborted, t, asked)
+			runs.Go(r.execute)
+		}
+		if got.More {
+			continue
+		}
+		select {
+		case <-ctx.Done():
+		case <-e.wake:
+		case <-poll.C:
+		}
+	}
+	return nil
+}
+
+// claimTurns is not interrupted by a graceful stop: a claim whose reply is lost
+// has to run out, and counts as a crash.
+func (e *Engine) claimTurns(aborted context.Context, after string) (driver.TurnClaims, error) {
+	ask := driver.TurnAsk{Life: e.ClaimLife, After: after, PerTenant: e.PerTenant}
+	e.mu.Lock()
+	ask.Definitions, ask.Limit = slices.Collect(maps.Keys(e.programs)), e.Workers-len(e.claims)
+	for c := range e.claims {
+		ask.Busy = append(ask.Busy, c.Tenant)
+	}
+	e.mu.Unlock()
+	if ask.Limit <= 0 || len(ask.Definitions) == 0 {
+		return driver.TurnClaims{}, nil
+	}
+	ctx, cancel := context.WithTimeout(aborted, e.ClaimLife)
+	defer cancel()
+	return e.Store.ClaimTurns(ctx, ask)
+}
+
+func (e *Engine) newRun(ctx, aborted context.Context, t driver.ClaimedTurn, asked time.Time) *Run {
+	c := &claim{Fence: t.Fence, until: asked.Add(e.ClaimLife)}
+	c.held, c.lose = context.WithCancel(aborted)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.claims[c] = struct{}{}
+	return &Run{
+		engine: e, program: e.programs[t.Definition], turn: t, claim: c, stopping: ctx, aborted: aborted,
+		steps: map[string]*driver.Step{}, visited: map[string]bool{},
+	}
+}
+
+func (e *Engine) forget(c *claim) {
+	c.lose()
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	delete(e.claims, c)
+	e.Wake()
+}

@@ -1,0 +1,253 @@
+package turn
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/writegate/writegate/internal/backoff"
+	"github.com/writegate/writegate/internal/driver"
+	"github.com/writegate/writegate/internal/safely"
+)
+
+// A step that ends its run returns one of these.
+var (
+	ErrSuspended = errors.New("writegate: the turn is suspended")
+	ErrInDoubt   = errors.New("writegate: the effect may or may not have been sent")
+)
+
+// Failure is the recorded, permanent failure of a step.
+type Failure struct{ Step, Text string }
+
+func (f *Failure) Error() string { return fmt.Sprintf("step %q: %s", f.Step, f.Text) }
+
+// Run is one pass through a turn's code, from the top.
+type Run struct {
+	engine  *Engine
+	program *Program
+	turn    driver.ClaimedTurn
+	claim   *claim
+	// stopping ends when the node begins to stop, and aborted when its patience does.
+	stopping, aborted context.Context
+	// ctx ends with stopping or the claim.
+	ctx context.Context
+
+	// The step in progress owns these.
+	steps map[string]*driver.Step
+	// loading and loaded enclose the moment at which the store measured the steps' times.
+	loading, loaded time.Time
+	size            int
+
+	mu      sync.Mutex
+	visited map[string]bool
+	// current is the step in progress.
+	current    string
+	progressed bool
+	// halt, once set, is how the run ends, whatever its code does with the error.
+	halt *halt
+}
+
+// halt is the end of a run.
+type halt struct {
+	driver.Release
+	// err is what the steps return from now on.
+	err error
+}
+
+// Fence identifies the turn and the claim on it.
+func (r *Run) Fence() driver.Fence { return r.turn.Fence }
+
+// Input decodes the turn's input, or parks the turn.
+func (r *Run) Input(into any) error {
+	if err := Decode(r.turn.Input, into); err != nil {
+		return r.misuse("", fmt.Errorf("the input %w", err))
+	}
+	return nil
+}
+
+func (r *Run) execute() {
+	ctx, cancel := context.WithCancel(r.stopping)
+	defer cancel()
+	defer context.AfterFunc(r.claim.held, cancel)()
+	r.ctx = ctx
+
+	var result any
+	safely.Then(func() (err error) {
+		if err = r.prepare(); err == nil {
+			result, err = r.program.Run(ctx, r)
+		}
+		return err
+	}, func(err error) {
+		defer r.engine.forget(r.claim)
+		r.release(r.conclude(result, err))
+	})
+}
+
+func (r *Run) prepare() error {
+	if n := r.turn.Crashes; n >= r.program.Crashes {
+		return r.park("", driver.ParkedCrashes, fmt.Errorf("its worker died %d times in a row without finishing a step", n))
+	}
+	if r.ctx.Err() != nil {
+		return r.yield(nil)
+	}
+	r.loading, r.loaded = time.Now(), time.Now()
+	if r.turn.Runs == 1 {
+		// At most there is an early signal, which its step will run into.
+		return nil
+	}
+	var steps []driver.Step
+	if err := r.fenced(func(ctx context.Context) (err error) {
+		r.loading = time.Now()
+		steps, err = r.engine.Store.LoadSteps(ctx, r.turn.Tenant, r.turn.Turn)
+		return err
+	}); err != nil {
+		return r.yield(err)
+	}
+	r.loaded = time.Now()
+	for i, s := range steps {
+		r.steps[s.Name] = &steps[i]
+		r.size += len(s.Result)
+	}
+	return nil
+}
+
+// conclude decides what becomes of a turn whose code has returned.
+func (r *Run) conclude(result any, err error) *halt {
+	r.mu.Lock()
+	current, halted := r.current, r.halt != nil
+	// No step can begin from here on, on a goroutine that the code left behind.
+	r.current = cmp.Or(current, "the end of the run")
+	r.mu.Unlock()
+	switch {
+	case halted:
+	case current != "":
+		_ = r.misuse(current, errors.New("the turn's code returned while this step was still running"))
+	case err == nil:
+		_ = r.finish(result)
+	case r.ctx.Err() != nil:
+		_ = r.yield(nil)
+	case r.engine.Mark(err).Permanent:
+		_ = r.giveUp(err)
+	default:
+		_ = r.retry("", err)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.halt
+}
+
+func (r *Run) finish(result any) error {
+	// A finished turn would hide the doubt from the operators.
+	if err := r.checkCourse("", doubtful); err != nil {
+		return err
+	}
+	data, err := Encode(result)
+	if err != nil {
+		return r.misuse("", fmt.Errorf("the turn's result %w", err))
+	}
+	return r.end(driver.Release{State: driver.TurnDone, Result: data}, nil)
+}
+
+func (r *Run) giveUp(cause error) error {
+	if err := r.checkCourse("", doubtful); err != nil {
+		return err
+	}
+	end := driver.Release{State: driver.TurnFailed}
+	if f, ok := errors.AsType[*Failure](cause); ok {
+		end.Step = f.Step
+	}
+	return r.end(end, cause)
+}
+
+func (r *Run) release(h *halt) {
+	err := r.fenced(func(ctx context.Context) error { return r.engine.Store.ReleaseTurn(ctx, r.turn.Fence, h.Release) })
+	level := slog.LevelDebug
+	switch {
+	case overtaken(err):
+		r.engine.Log.InfoContext(r.ctx, "writegate: a turn was cancelled or taken over", r.attributes()...)
+		return
+	case err != nil:
+		r.engine.Log.WarnContext(r.ctx, "writegate: cannot hand a turn back; its claim will run out", r.attributes("error", err)...)
+		return
+	case h.State == driver.TurnParked, h.State == driver.TurnInDoubt, h.State == driver.TurnFailed:
+		level = slog.LevelError
+	case h.Error != "":
+		level = slog.LevelWarn
+	}
+	attributes := r.attributes("state", h.State, "step", h.Step, "error", h.Error)
+	if p, ok := errors.AsType[*safely.Panic](h.err); ok {
+		attributes = append(attributes, "stack", string(p.Stack))
+	}
+	r.engine.Log.Log(r.ctx, level, "writegate: a turn stopped", attributes...)
+}
+
+func (r *Run) attributes(more ...any) []any {
+	return append([]any{"turn", r.turn.Name, "id", r.turn.Turn, "tenant", r.turn.Tenant}, more...)
+}
+
+// end halts the run, unless it is halted already, and returns the steps' error.
+func (r *Run) end(release driver.Release, cause error) error {
+	err := ErrSuspended
+	if release.State == driver.TurnInDoubt {
+		err = ErrInDoubt
+	}
+	if cause != nil {
+		release.Error, err = describe(cause), fmt.Errorf("%w: %w", err, cause)
+	}
+	release.Failures = max(release.Failures, r.failures())
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.halt == nil {
+		r.halt = &halt{release, err}
+	}
+	return r.halt.err
+}
+
+// failures counts the failed runs since a step was last settled.
+func (r *Run) failures() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.progressed {
+		return 0
+	}
+	return r.turn.Failures
+}
+
+// yield has the turn run again, and charges it nothing: the node is stopping, the
+// store has failed, or it knows something that this run does not.
+func (r *Run) yield(cause error) error {
+	if cause == nil || overtaken(cause) {
+		return r.end(driver.Release{State: driver.TurnPending}, nil)
+	}
+	return r.end(driver.Release{State: driver.TurnPending, Delay: r.program.Backoff}, cause)
+}
+
+// retry charges an attempt.
+func (r *Run) retry(step string, cause error) error {
+	n := r.failures() + 1
+	if n >= r.program.Attempts {
+		return r.end(driver.Release{State: driver.TurnParked, Reason: driver.ParkedAttempts, Step: step, Failures: n}, cause)
+	}
+	delay := max(r.pause(n), r.engine.Mark(cause).RetryAfter)
+	return r.end(driver.Release{State: driver.TurnPending, Delay: delay, Step: step, Failures: n}, cause)
+}
+
+func (r *Run) pause(try int) time.Duration {
+	return backoff.Delay(try, r.program.Backoff, r.program.MaxBackoff)
+}
+
+// wait suspends the turn until the step is settled, or d has passed unless it is zero.
+func (r *Run) wait(step string, d time.Duration) error {
+	return r.end(driver.Release{State: driver.TurnWaiting, Step: step, Delay: d}, nil)
+}
+
+func (r *Run) park(step, reason string, cause error) error {
+	return r.end(driver.Release{State: driver.TurnParked, Reason: reason, Step: step}, cause)
+}
+
+// misuse parks the turn for a mistake that another run of the same code would repeat.
+func (r *Run) misuse(step string, cause error) error { return r.park(step, driver.ParkedCode, cause) }

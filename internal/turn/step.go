@@ -1,0 +1,255 @@
+package turn
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/writegate/writegate/internal/backoff"
+	"github.com/writegate/writegate/internal/driver"
+	"github.com/writegate/writegate/internal/safely"
+)
+
+// conflictTries is how often one run tries a transaction that conflicts.
+const conflictTries = 5
+
+// Step runs work unless its result is recorded, and decodes the record into into.
+func (r *Run) Step(ctx context.Context, name string, into any, work func(context.Context) (any, error)) error {
+	return r.visit(name, driver.PlainStep, into, func(s driver.Step) error {
+		var value any
+		if err := r.call(ctx, r.program.StepTimeout, func(ctx context.Context) (err error) {
+			value, err = work(ctx)
+			return err
+		}); err != nil {
+			return r.failed(s, err)
+		}
+		s, err := r.done(s, value)
+		if err != nil {
+			return err
+		}
+		return r.save(s)
+	})
+}
+
+// Transaction runs application code in a transaction, and commits it together
+// with what record makes of the code's result.
+type Transaction func(ctx context.Context, record func(value any) (*driver.StepRecord, error)) error
+
+// TxStep is Step for work that commits with its record.
+func (r *Run) TxStep(ctx context.Context, name string, into any, work Transaction) error {
+	return r.visit(name, driver.TxStep, into, func(open driver.Step) error {
+		var saved driver.Step
+		record := func(value any) (_ *driver.StepRecord, err error) {
+			saved, err = r.done(open, value)
+			return &driver.StepRecord{Fence: r.turn.Fence, Step: saved}, err
+		}
+		for try := 1; ; try++ {
+			err := r.call(ctx, r.program.StepTimeout, func(ctx context.Context) error { return work(ctx, record) })
+			switch {
+			case err == nil:
+				r.note(saved)
+				return nil
+			case errors.Is(err, driver.ErrCommitUnknown):
+				// The release waits for that commit, so the next run sees what became of it.
+				return r.yield(err)
+			case errors.Is(err, driver.ErrConflict) && try < conflictTries:
+				backoff.Sleep(r.ctx, backoff.Delay(try, 5*time.Millisecond, time.Second))
+			default:
+				return r.failed(open, err)
+			}
+		}
+	})
+}
+
+// Sleep suspends the turn until d has passed since its first visit.
+func (r *Run) Sleep(name string, d time.Duration) error {
+	return r.visit(name, driver.SleepStep, nil, func(s driver.Step) error {
+		return r.await(s, true, d, driver.StepDone)
+	})
+}
+
+// Await suspends the turn until it has a signal of that name, or the timeout has
+// passed unless it is zero. It reports whether the signal came.
+func (r *Run) Await(name string, timeout time.Duration, into any) (bool, error) {
+	err := r.visit(name, driver.AwaitStep, into, func(s driver.Step) error {
+		return r.await(s, timeout != 0, timeout, driver.StepTimedOut)
+	})
+	return err == nil && r.State(name) == driver.StepDone, err
+}
+
+// await keeps the time of the first visit, so that a replay does not start over.
+func (r *Run) await(s driver.Step, timed bool, left time.Duration, ending string) error {
+	known := r.steps[s.Name]
+	if known != nil {
+		timed, left = known.Timed, known.Left-time.Since(r.loaded)
+	}
+	if timed && left <= 0 {
+		s.State = ending
+		return r.save(s)
+	}
+	if !timed {
+		left = 0
+	}
+	if known == nil {
+		s.Timed, s.Left = timed, left
+		if err := r.save(s); err != nil {
+			return err
+		}
+	}
+	return r.wait(s.Name, left)
+}
+
+// State returns the state of a step that this run has visited, or "".
+func (r *Run) State(name string) string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if s := r.steps[name]; s != nil && r.visited[name] {
+		return s.State
+	}
+	return ""
+}
+
+// visit is what all steps share. settle runs if the step is not settled, and
+// either settles it or halts the run. The first run reads the record too, so
+// that it gets just what a replay would.
+func (r *Run) visit(name, kind string, into any, settle func(open driver.Step) error) error {
+	if err := r.enter(name); err != nil {
+		return err
+	}
+	defer r.leave()
+	s := r.steps[name]
+	switch {
+	case s != nil && s.Kind != kind:
+		return r.misuse(name, fmt.Errorf("step %q is recorded with the kind %q, but now has the kind %q", name, s.Kind, kind))
+	case s != nil && s.State != driver.StepOpen:
+	case s == nil && len(r.steps) >= driver.MaxSteps:
+		return r.misuse(name, errors.New("a turn may have at most 10,000 steps; go on in another turn"))
+	case r.ctx.Err() != nil, !r.holds():
+		return r.yield(nil)
+	default:
+		if err := settle(driver.Step{Name: name, Kind: kind, State: driver.StepOpen}); err != nil {
+			return err
+		}
+	}
+	if err := r.halted(); err != nil {
+		return err // The step swallowed the error of one inside it.
+	}
+	return r.read(r.steps[name], into)
+}
+
+func (r *Run) read(s *driver.Step, into any) error {
+	switch s.State {
+	case driver.StepFailed:
+		return &Failure{s.Name, s.Error}
+	case driver.StepUnstored:
+		return r.misuse(s.Name, fmt.Errorf("effect %q was sent, but %s; a retry goes on without the result", s.Name, s.Error))
+	}
+	if err := Decode(s.Result, into); err != nil {
+		return r.misuse(s.Name, fmt.Errorf("the result of step %q %w", s.Name, err))
+	}
+	return nil
+}
+
+func (r *Run) enter(name string) error {
+	if err := CheckName(name); err != nil {
+		return r.misuse("", err)
+	}
+	r.mu.Lock()
+	h, current, repeated := r.halt, r.current, r.visited[name]
+	if h == nil && current == "" && !repeated {
+		r.current, r.visited[name] = name, true
+	}
+	r.mu.Unlock()
+	switch {
+	case h != nil:
+		return h.err
+	case current != "":
+		return r.misuse(name, fmt.Errorf("step %q began during %q; steps run one at a time, and not inside each other", name, current))
+	case repeated:
+		return r.misuse(name, fmt.Errorf("the step name %q is used twice; in a loop, add the index to it", name))
+	}
+	return nil
+}
+
+func (r *Run) leave() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.current = ""
+}
+
+func (r *Run) halted() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.halt == nil {
+		return nil
+	}
+	return r.halt.err
+}
+
+// call runs application code, whose context also ends with the run's.
+func (r *Run) call(ctx context.Context, timeout time.Duration, fn func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	defer context.AfterFunc(r.ctx, cancel)()
+	return safely.Call(func() error { return fn(ctx) })
+}
+
+// failed deals with the error of a step's work.
+func (r *Run) failed(s driver.Step, err error) error {
+	switch halt := r.halted(); {
+	case halt != nil:
+		return halt
+	case r.ctx.Err() != nil:
+		return r.yield(nil)
+	case r.engine.Mark(err).Permanent:
+		s.State, s.Error = driver.StepFailed, describe(err)
+		return r.save(s)
+	}
+	return r.retry(s.Name, err)
+}
+
+// done makes the record of a step's result.
+func (r *Run) done(s driver.Step, value any) (_ driver.Step, err error) {
+	if err := r.halted(); err != nil {
+		return s, err
+	}
+	s.State = driver.StepDone
+	if s.Result, err = r.encode(value); err != nil {
+		return s, r.misuse(s.Name, fmt.Errorf("the result of step %q %w", s.Name, err))
+	}
+	return s, nil
+}
+
+func (r *Run) encode(value any) (string, error) {
+	data, err := Encode(value)
+	if err == nil && r.size+len(data) > maxResults {
+		return "", errors.New("takes the turn's results over the limit of 64 MiB")
+	}
+	return data, err
+}
+
+// save may repeat a write whose reply was lost. That finds the step stale, and
+// the next run reads it.
+func (r *Run) save(s driver.Step) error {
+	err := r.fenced(func(ctx context.Context) error {
+		return r.engine.Store.SaveStep(ctx, driver.StepRecord{Fence: r.turn.Fence, Step: s})
+	})
+	switch {
+	case errors.Is(err, driver.ErrRejected):
+		return r.misuse(s.Name, fmt.Errorf("the result of step %q cannot be stored: %w", s.Name, err))
+	case err != nil:
+		return r.yield(err)
+	}
+	r.note(s)
+	return nil
+}
+
+// note remembers a step that the store has.
+func (r *Run) note(s driver.Step) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.steps[s.Name] = &s
+	r.size += len(s.Result)
+	r.progressed = r.progressed || s.State != driver.StepOpen
+}

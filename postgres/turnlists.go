@@ -1,0 +1,79 @@
+package postgres
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/writegate/writegate/internal/driver"
+)
+
+// turnsWhere names only the conditions that are set, so that their indexes apply.
+// Its parameters follow the given ones.
+func turnsWhere(f driver.TurnFilter, args ...any) (string, []any) {
+	where := ` FROM @schema@.turns WHERE true`
+	if f.ID == "" {
+		where += ` AND seq > 0` // Admits the index by tenant.
+	}
+	for _, field := range [][3]string{{"id", "uuid", f.ID}, {"tenant", "text", f.Tenant}, {"name", "text", f.Name}} {
+		if field[2] != "" {
+			args = append(args, field[2])
+			where += fmt.Sprintf(` AND %s = $%d::%s`, field[0], len(args), field[1])
+		}
+	}
+	if len(f.States) > 0 {
+		where += ` AND state IN (` + f.StateList() + `)`
+	}
+	return where, args
+}
+
+// selectTurns needs the owner only to look across tenants.
+func selectTurns[T any](ctx context.Context, s *store, f driver.TurnFilter, query string, args []any, scan pgx.RowToFunc[T]) (list []T, err error) {
+	pool := s.actions
+	if f.Tenant == "" {
+		pool = s.owner
+	}
+	err = s.control(ctx, pool, func(b *pgx.Batch) {
+		queueTenant(b, f.Tenant)
+		b.Queue(s.sql(query), args...).Query(func(rows pgx.Rows) (err error) {
+			list, err = pgx.CollectRows(rows, scan)
+			return err
+		})
+	})
+	return list, err
+}
+
+func (s *store) ListTurns(ctx context.Context, f driver.TurnFilter, p driver.TurnPage) ([]driver.Turn, error) {
+	// The sum keeps a look-up by id away from the indexes on seq.
+	values, seq, order := `input, result`, `seq + 0`, ` DESC`
+	if f.ID == "" {
+		values, seq = `'', ''`, `seq`
+	}
+	if p.OldestFirst {
+		order = ``
+	}
+	where, args := turnsWhere(f, p.After, p.Before, p.Limit)
+	query := `SELECT tenant, id::text, seq, name, version, coalesce(start_key, ''), coalesce(order_key, ''), state, reason, step, error, ` + values + `,
+		runs, failures, crashes, created_at, CASE WHEN lane IS NOT NULL THEN due_at END, finished_at` + where +
+		` AND ` + seq + ` > $1::bigint AND ` + seq + ` < $2::bigint ORDER BY ` + seq + order + ` LIMIT $3::bigint`
+	return selectTurns(ctx, s, f, query, args, func(row pgx.CollectableRow) (t driver.Turn, err error) {
+		var created, due, finished pgtype.Timestamptz
+		err = row.Scan(append(t.Fields(), &created, &due, &finished)...)
+		t.CreatedAt, t.DueAt, t.FinishedAt = created.Time.UTC(), due.Time.UTC(), finished.Time.UTC()
+		return t, err
+	})
+}
+
+func (s *store) CountTurns(ctx context.Context, f driver.TurnFilter) ([]driver.TurnCount, error) {
+	where, args := turnsWhere(f)
+	query := `SELECT state, count(*), greatest(@schema@.in_micros(now() - min(due_at) FILTER (WHERE lane IN ('ready', 'timer'))), 0)` + where + ` GROUP BY state`
+	return selectTurns(ctx, s, f, query, args, func(row pgx.CollectableRow) (n driver.TurnCount, err error) {
+		var micros int64
+		err = row.Scan(&n.State, &n.Count, &micros)
+		n.Overdue = time.Duration(micros) * time.Microsecond
+		return n, err
+	})
+}

@@ -1,0 +1,171 @@
+package sqlite
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/writegate/writegate/internal/driver"
+	"github.com/writegate/writegate/internal/txguard"
+)
+
+// writeTurns runs fn in the given transaction, or else in one of its own. A caller
+// that holds the write lock would wait for itself, so it joins its transaction.
+func (s *store) writeTurns(ctx context.Context, given driver.Tx, fn func(*conn) error) error {
+	if given != nil {
+		return given.(*tx).include(fn)
+	}
+	if t, ok := driver.TxIn(ctx).(*tx); ok && t.pool == s.data.writer {
+		if err := t.include(fn); !errors.Is(err, txguard.ErrEnded) {
+			return err
+		}
+	}
+	return s.data.write(ctx, fn)
+}
+
+// include runs fn as one atomic part of the transaction.
+func (t *tx) include(fn func(*conn) error) error {
+	const begin = `savepoint writegate_turns`
+	return t.Explain(t.guard.Do(func() error {
+		t.conn.now = time.Now().UnixMicro()
+		if err := t.conn.exec(begin); err != nil {
+			return err
+		}
+		err := fn(t.conn)
+		if err != nil {
+			err = errors.Join(err, t.conn.exec(`rollback to writegate_turns`))
+		}
+		return errors.Join(err, t.conn.exec(`release writegate_turns`))
+	}, begin))
+}
+
+func (s *store) StartTurns(ctx context.Context, tx driver.Tx, tenant string, turns []driver.NewTurn) (id string, err error) {
+	err = s.writeTurns(ctx, tx, func(c *conn) (err error) {
+		id, err = insertTurns(c, tenant, turns)
+		return err
+	})
+	return id, err
+}
+
+func insertTurns(c *conn, tenant string, turns []driver.NewTurn) (id string, err error) {
+	for _, t := range turns {
+		id = t.ID
+		n, err := c.change(`
+			insert into writegate_turns (id, tenant, name, version, start_key, order_key, input, keep, created_at, due_at, lane)
+			values (?1, ?2, ?3, ?4, nullif(?5, ''), nullif(?6, ''), ?7, ?8, ?9, ?10, iif(?10 > ?9, 'timer', 'ready'))
+			on conflict (tenant, name, start_key) where start_key is not null do nothing`,
+			t.ID, tenant, t.Name, t.Version, t.StartKey, t.OrderKey, t.Input, t.Keep.Microseconds(), c.now, c.after(t.Delay))
+		if err == nil && n == 0 {
+			_, err = c.get(`select id from writegate_turns where tenant = ? and name = ? and start_key = ?`, []any{tenant, t.Name, t.StartKey}, &id)
+		}
+		if err != nil {
+			return "", err
+		}
+	}
+	return id, nil
+}
+
+// insertTurnRecords adds what a commit has for turns.
+func insertTurnRecords(c *conn, r driver.Records) error {
+	if _, err := insertTurns(c, r.Tenant, r.Turns); err != nil || r.Step == nil {
+		return err
+	}
+	err := saveStep(c, *r.Step)
+	if errors.Is(err, driver.ErrStale) {
+		return driver.ErrOwnershipLost
+	}
+	return err
+}
+
+// turnRow is what the writes need to know about a turn.
+type turnRow struct {
+	tenant, id                           string
+	state, reason, step, orderKey, claim string
+}
+
+func findTurn(c *conn, tenant, id string) (turnRow, error) {
+	t := turnRow{tenant: tenant, id: id}
+	found, err := c.get(`select state, reason, step, coalesce(order_key, ''), coalesce(claim, '') from writegate_turns where id = ? and tenant = ?`,
+		[]any{id, tenant}, &t.state, &t.reason, &t.step, &t.orderKey, &t.claim)
+	if err == nil && !found {
+		err = driver.ErrNoTurn
+	}
+	return t, err
+}
+
+// claimedTurn is the fence.
+func claimedTurn(c *conn, f driver.Fence) (turnRow, error) {
+	t, err := findTurn(c, f.Tenant, f.Turn)
+	if errors.Is(err, driver.ErrNoTurn) || err == nil && t.claim != f.Claim {
+		err = driver.ErrOwnershipLost
+	}
+	return t, err
+}
+
+func (t turnRow) refuse() error { return fmt.Errorf("%w: it is %s", driver.ErrTurnState, t.state) }
+
+// wake makes the turn ready if it has stopped to wait for this step.
+func (t turnRow) wake(c *conn, step string) error {
+	if t.step != step || t.state != driver.TurnWaiting && t.state != driver.TurnInDoubt {
+		return nil
+	}
+	return t.ready(c)
+}
+
+func (t turnRow) ready(c *conn) error {
+	return c.exec(`update writegate_turns set state = 'pending', lane = 'ready', due_at = ?, reason = '', error = '',
+		failures = 0, crashes = 0, finished_at = null, expires_at = null where id = ?`, c.now, t.id)
+}
+
+// finish starts the turn's retention, and passes its order key on.
+func (t turnRow) finish(c *conn) error {
+	err := c.exec(`update writegate_turns set holds_key = 0, finished_at = ?1, expires_at = ?1 + keep where id = ?2`, c.now, t.id)
+	if err != nil || t.orderKey == "" {
+		return err
+	}
+	return c.exec(`update writegate_turns set lane = 'ready' where lane = 'behind' and seq = (`+oldestOfKey+`)`, t.tenant, t.orderKey)
+}
+
+const oldestOfKey = `select min(seq) from writegate_turns indexed by writegate_turns_order where tenant = ?1 and order_key = ?2 and finished_at is null`
+
+func (s *store) SignalTurn(ctx context.Context, tx driver.Tx, sig driver.Signal) error {
+	return s.writeTurns(ctx, tx, func(c *conn) error {
+		t, err := findTurn(c, sig.Tenant, sig.Turn)
+		if err != nil {
+			return err
+		}
+		var repeat, full bool
+		_, err = c.get(`select coalesce(max(name = ?2 and kind = 'await' and result = ?3), 0), count(*) filter (where name <> ?2) >= ?4
+			from writegate_turn_steps where turn = ?1`, []any{t.id, sig.Name, sig.Data, driver.MaxSteps}, &repeat, &full)
+		switch {
+		case err != nil, repeat:
+			return err
+		case driver.Finished(t.state):
+			return t.refuse()
+		case full:
+			return fmt.Errorf("%w: it has too many steps", driver.ErrTurnState)
+		}
+		err = putStep(c, t.id, driver.Step{Name: sig.Name, Kind: driver.AwaitStep, State: driver.StepDone, Result: sig.Data})
+		switch {
+		case errors.Is(err, driver.ErrStale):
+			return fmt.Errorf("%w: that step has had another signal, has timed out, or is no Await", driver.ErrTurnState)
+		case err != nil:
+			return err
+		}
+		return t.wake(c, sig.Name)
+	})
+}
+
+func (s *store) SweepTurns(ctx context.Context) error {
+	return expiring{s.data, "writegate_turns", "seq", 0}.sweep(ctx)
+}
+
+// instant reads a time that may be NULL.
+func instant(micros sql.NullInt64) (t time.Time) {
+	if micros.Valid {
+		t = time.UnixMicro(micros.Int64).UTC()
+	}
+	return t
+}

@@ -1,0 +1,94 @@
+package writegate
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/writegate/writegate/internal/driver"
+	"github.com/writegate/writegate/internal/turn"
+)
+
+// TurnSpec describes a turn: background work that survives a restart. In, Out and
+// the results of its steps are stored as JSON, of at most 1 MiB each.
+type TurnSpec[In, Out any] struct {
+	// Name is stored with each turn, so it must not change.
+	Name string
+	// Version tells apart code that cannot replay each other's turns. Define the old
+	// version too until its turns have finished. Default 1.
+	Version int
+	// Run starts from the top after each crash, failure, Sleep and Await, and then
+	// skips the finished steps. So whatever varies or acts belongs in a step. An
+	// error marked Permanent fails the turn; any other is tried again.
+	Run func(ctx context.Context, t *Turn, in In) (Out, error)
+
+	// Attempts is how often a step is tried, or an effect sent, before the turn is
+	// parked. Default 10.
+	Attempts int
+	// Crashes is how often in a row its worker may die, without having finished a
+	// step, before the turn is parked. Default 5.
+	Crashes int
+	// Backoff is the pause after a first failure. It doubles up to MaxBackoff, with
+	// jitter. Defaults 1 second and 5 minutes.
+	Backoff, MaxBackoff time.Duration
+	// StepTimeout ends the context of a Step or TxStep. Default 15 minutes.
+	StepTimeout time.Duration
+	// Keep is how long a finished turn, its ledger and its start key are kept.
+	// Default 30 days.
+	Keep time.Duration
+}
+
+// TurnType starts the turns of one TurnSpec. It is safe for concurrent use.
+type TurnType[In, Out any] struct {
+	gate       *Gate
+	definition driver.Definition
+	keep       time.Duration
+}
+
+// DefineTurn checks a spec, reports all its mistakes together, and has Gate.Run
+// work the turns of that name and version.
+func DefineTurn[In, Out any](g *Gate, s TurnSpec[In, Out]) (*TurnType[In, Out], error) {
+	if g == nil {
+		return nil, errors.New("writegate: DefineTurn needs a gate from New")
+	}
+	definition := driver.Definition{Name: s.Name, Version: cmp.Or(s.Version, 1)}
+	m := &mistakes{subject: fmt.Sprintf("turn %q", s.Name)}
+	s.check(m)
+	if err := g.checkIsolation(); err != nil {
+		m.add("Run", "works in a tenant, but %v", err)
+	}
+	m.addIf(len(m.list) == 0 && !g.claimName("turn", fmt.Sprint(definition)), "Name", "is already defined on this gate, with this version")
+	if err := m.err(); err != nil {
+		return nil, err
+	}
+	first := cmp.Or(s.Backoff, time.Second)
+	g.turns.engine.Define(turn.Program{
+		Definition: definition, Attempts: cmp.Or(s.Attempts, 10), Crashes: cmp.Or(s.Crashes, 5),
+		Backoff: first, MaxBackoff: cmp.Or(s.MaxBackoff, max(first, 5*time.Minute)), StepTimeout: cmp.Or(s.StepTimeout, 15*time.Minute),
+		Run: func(ctx context.Context, r *turn.Run) (any, error) {
+			var in In
+			if err := r.Input(&in); err != nil {
+				return nil, err
+			}
+			out, err := s.Run(ctx, &Turn{gate: g, run: r}, in)
+			return &out, err
+		},
+	})
+	return &TurnType[In, Out]{g, definition, cmp.Or(s.Keep, 30*24*time.Hour)}, nil
+}
+
+func (s TurnSpec[In, Out]) check(m *mistakes) {
+	m.addIf(!declaredName.MatchString(s.Name), "Name", declaredNameRule)
+	m.addIf(s.Run == nil, "Run", "is missing")
+	m.addIf(s.Version < 0 || s.Version > math.MaxInt32, "Version", "must be from 1 to 2,147,483,647")
+	m.addIf(s.Attempts < 0, "Attempts", "is negative")
+	m.addIf(s.Crashes < 0, "Crashes", "is negative")
+	m.duration("Backoff", s.Backoff)
+	m.duration("MaxBackoff", s.MaxBackoff)
+	m.addIf(s.MaxBackoff > 0 && s.MaxBackoff < s.Backoff, "MaxBackoff", "is less than Backoff")
+	m.duration("StepTimeout", s.StepTimeout)
+	m.duration("Keep", s.Keep)
+}

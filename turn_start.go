@@ -1,0 +1,179 @@
+package writegate
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/writegate/writegate/internal/driver"
+	"github.com/writegate/writegate/internal/turn"
+)
+
+// maxStarts bounds the turns of one commit.
+const maxStarts = 10_000
+
+// StartOptions are the optional parts of a start. A key is one line of at most 255 bytes.
+type StartOptions struct {
+	// StartKey makes starting idempotent: while the tenant has a turn of this name
+	// and key, its id is returned, and the new input is ignored.
+	StartKey string
+	// OrderKey has the tenant's turns that share it run one at a time, oldest first.
+	// A turn holds up the later ones until it is done, failed or cancelled.
+	OrderKey string
+	// At is the earliest time to run.
+	At time.Time
+}
+
+// pendingTurns are the turns of an attempt.
+type pendingTurns struct {
+	turns []driver.NewTurn
+	// written counts those that are in the transaction already, under the tenant
+	// writtenIn. A savepoint's rollback takes back the rows and this count alike.
+	written   int
+	writtenIn string
+	signalled bool
+}
+
+func (p pendingTurns) unwritten() []driver.NewTurn { return p.turns[p.written:] }
+
+func (p pendingTurns) checkTenant(tenant string) error {
+	if p.written > 0 && p.writtenIn != tenant {
+		return misuse("a turn with a StartKey was started before EnterTenant; start it afterwards")
+	}
+	return nil
+}
+
+// Start adds a turn to the commit of an action or a TxStep, whose Call or DB it
+// takes, and returns the turn's id. The turn belongs to that commit's tenant, and
+// is discarded if the attempt or the savepoint around this call rolls back. If
+// Start fails, so does the action. Only a StartKey costs a round trip.
+func (tt *TurnType[In, Out]) Start(ctx context.Context, db DB, in In, o StartOptions) (id string, err error) {
+	a, err := attemptOf(db, "Start")
+	if err != nil {
+		return "", err
+	}
+	row, rowErr := tt.row(in, o)
+	var p pendingTurns
+	if err := a.change(func() error {
+		if err := cmp.Or(rowErr, a.mayStart(o)); err != nil {
+			return err
+		}
+		a.pending.turns = append(a.pending.turns, row)
+		if p = a.pending.pendingTurns; o.StartKey != "" {
+			a.pending.written, a.pending.writtenIn = len(p.turns), a.tenant
+		}
+		return p.checkTenant(a.tenant)
+	}); err != nil {
+		return "", err
+	}
+	if o.StartKey == "" {
+		return row.ID, nil
+	}
+	// The earlier turns go along, so that they stay the older ones.
+	id, err = tt.gate.store.StartTurns(ctx, driver.TxOf(db), shelf(db.(*Call).Tenant()), p.unwritten())
+	return id, a.change(func() error { return err })
+}
+
+func attemptOf(db DB, verb string) (*attempt, error) {
+	if c, ok := db.(*Call); ok && c != nil && c.attempt != nil {
+		return c.attempt, nil
+	}
+	return nil, misuse("%s works only in Before, Execute, BeforeCommit and a TxStep", verb)
+}
+
+func (a *attempt) mayStart(o StartOptions) error {
+	switch {
+	case a.readOnly:
+		return misuse("a read-only action cannot start turns")
+	case len(a.pending.turns) >= maxStarts:
+		return misuse("one commit may start at most 10,000 turns")
+	case o.StartKey != "" && a.tx == nil:
+		return misuse("a StartKey needs the action's transaction; without one, use StartAlone")
+	}
+	return nil
+}
+
+// StartAlone stores a turn in a commit of its own, and returns its id. The tenant
+// is empty for a turn that belongs to none. After an error the turn may exist
+// nevertheless, so give a StartKey if you will try again.
+func (tt *TurnType[In, Out]) StartAlone(ctx context.Context, tenant string, in In, o StartOptions) (id string, err error) {
+	row, err := tt.row(in, o)
+	if err := cmp.Or(checkOptionalTenant(tenant), err); err != nil {
+		return "", err
+	}
+	if id, err = tt.gate.store.StartTurns(ctx, nil, shelf(tenant), []driver.NewTurn{row}); err != nil {
+		return "", coded(err)
+	}
+	tt.gate.turns.engine.Wake()
+	return id, nil
+}
+
+func (tt *TurnType[In, Out]) row(in In, o StartOptions) (row driver.NewTurn, err error) {
+	row = driver.NewTurn{Definition: tt.definition, ID: uuid.NewString(), StartKey: o.StartKey, OrderKey: o.OrderKey, Keep: tt.keep}
+	if !o.At.IsZero() {
+		row.Delay = max(time.Until(o.At), 0)
+	}
+	if err := cmp.Or(checkOptionalName("start_key", o.StartKey), checkOptionalName("order_key", o.OrderKey)); err != nil {
+		return row, err
+	}
+	if row.Input, err = turn.Encode(&in); err == nil {
+		err = turn.Decode(row.Input, new(In))
+	}
+	if err != nil {
+		return row, misuse("the input of turn %q %v", row.Name, err)
+	}
+	return row, nil
+}
+
+func checkOptionalName(field, name string) error {
+	if err := checkName(field, name, maxName); err != nil && name != "" {
+		return classify(err)
+	}
+	return nil
+}
+
+// SignalTurn gives a value to the turn's Await of that name, which may come later.
+// The first signal of a name stands, and repeating it is harmless. One with
+// another value, or after the timeout or the turn's end, fails with ErrTurnState.
+// It authorizes nothing.
+func (g *Gate) SignalTurn(ctx context.Context, tenant, id, name string, value any) error {
+	if err := g.signal(ctx, nil, tenant, id, name, value); err != nil {
+		return err
+	}
+	g.turns.engine.Wake()
+	return nil
+}
+
+// SignalTurn is Gate.SignalTurn in the action's tenant and transaction, so that
+// an approval commits together with its audit row.
+func (c *Call) SignalTurn(ctx context.Context, id, name string, value any) error {
+	a := c.attempt
+	tx := a.open()
+	if tx == nil || a.readOnly {
+		return misuse("SignalTurn needs an open transaction that can write")
+	}
+	if err := c.gate.signal(ctx, tx, c.Tenant(), id, name, value); err != nil {
+		return err
+	}
+	return a.change(func() error {
+		a.pending.signalled = true
+		return nil
+	})
+}
+
+func (g *Gate) signal(ctx context.Context, tx driver.Tx, tenant, id, name string, value any) error {
+	f, err := g.turnFilter(TurnFilter{Tenant: tenant, ID: id}, true)
+	if err != nil {
+		return err
+	}
+	if err := turn.CheckName(name); err != nil {
+		return classify(Invalid("signal", err.Error()))
+	}
+	data, err := turn.Encode(value)
+	if err != nil {
+		return misuse("the value of signal %q %v", name, err)
+	}
+	return turnError(g.store.SignalTurn(ctx, tx, driver.Signal{Tenant: f.Tenant, Turn: f.ID, Name: name, Data: data}))
+}

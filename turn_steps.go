@@ -1,0 +1,197 @@
+package writegate
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/writegate/writegate/internal/driver"
+	"github.com/writegate/writegate/internal/safely"
+	"github.com/writegate/writegate/internal/turn"
+)
+
+// A step that ends the current run returns one of these. Return it: every later
+// step of the run refuses, and the run's own result is ignored.
+var (
+	// ErrSuspended says that the turn waits, backs off, moves to another node or is parked.
+	ErrSuspended = turn.ErrSuspended
+	// ErrInDoubt says that the turn waits for an operator to resolve an effect.
+	ErrInDoubt = turn.ErrInDoubt
+)
+
+// Turn is one run of a turn, as its code sees it. Its steps run one at a time.
+// Their names are unique in the turn, and one line of at most 512 bytes.
+type Turn struct {
+	gate *Gate
+	run  *turn.Run
+	// call is set during a TxStep.
+	call atomic.Pointer[Call]
+}
+
+// ID returns the turn's id, a random UUID.
+func (t *Turn) ID() string { return t.run.Fence().Turn }
+
+// Tenant returns the turn's tenant, or "" if there is none.
+func (t *Turn) Tenant() string { return unshelved(t.run.Fence().Tenant) }
+
+func unshelved(tenant string) string {
+	if tenant == driver.NoTenant {
+		return ""
+	}
+	return tenant
+}
+
+// Read runs fn in the turn's tenant: in the transaction of a TxStep if one is open,
+// and otherwise in a read-only one. A replay may read something else, so do it
+// inside a step.
+func (t *Turn) Read(ctx context.Context, fn func(context.Context, DB) error) error {
+	if call := t.call.Load(); call != nil {
+		return call.Read(ctx, fn)
+	}
+	return t.gate.read(ctx, t.Tenant(), fn)
+}
+
+// Emit adds events to the commit of the TxStep that calls it. Each needs a Channel.
+func (t *Turn) Emit(events ...Event) error {
+	if call := t.call.Load(); call != nil {
+		return call.Emit(events...)
+	}
+	return misuse("Turn.Emit works only in a TxStep")
+}
+
+// Skipped reports whether the effect of that name, for which Perform has returned,
+// was skipped while in doubt.
+func (t *Turn) Skipped(name string) bool { return t.run.State(name) == driver.StepSkipped }
+
+// Step runs fn unless its result is recorded, and returns the recorded result. fn
+// runs again if the process dies before that, so it must not act on the world.
+//
+// An error marked Permanent is recorded as text, and returned to this run and every
+// replay. Any other error suspends the turn, which tries the step again later.
+func Step[R any](ctx context.Context, t *Turn, name string, fn func(context.Context) (R, error)) (R, error) {
+	return stepResult(func(into *R) error {
+		return t.run.Step(ctx, name, into, func(ctx context.Context) (any, error) {
+			result, err := fn(ctx)
+			return &result, err
+		})
+	})
+}
+
+// TxStep is Step in a transaction of the turn's tenant. Its rows, events and turns
+// commit together with its record, and so only once.
+func TxStep[R any](ctx context.Context, t *Turn, name string, fn func(context.Context, DB) (R, error)) (R, error) {
+	return stepResult(func(into *R) error {
+		return t.run.TxStep(ctx, name, into, func(ctx context.Context, record func(any) (*driver.StepRecord, error)) error {
+			return t.transact(ctx, func(ctx context.Context, db DB) (*driver.StepRecord, error) {
+				result, err := fn(ctx, db)
+				if err != nil {
+					return nil, err
+				}
+				return record(&result)
+			})
+		})
+	})
+}
+
+func (t *Turn) transact(ctx context.Context, fn func(context.Context, DB) (*driver.StepRecord, error)) error {
+	tx, err := t.gate.store.BeginStep(ctx, t.run.Fence())
+	if err != nil {
+		return err
+	}
+	a := &attempt{tx: tx, tenant: t.Tenant()}
+	defer a.rollback(ctx, storeTimeout)
+	// A step that hangs must not keep its locks from the turn's next worker.
+	defer context.AfterFunc(ctx, func() { a.rollback(ctx, storeTimeout) })()
+	call := Call{gate: t.gate, facts: &facts{}, action: "turn", requestID: t.ID(), tenant: a.tenant}.in(a)
+	t.call.Store(call)
+	defer t.call.Store(nil)
+
+	step, err := fn(driver.WithTx(ctx, tx), call)
+	if err != nil {
+		return a.explain(err)
+	}
+	p, tenant, err := a.seal()
+	if err != nil || a.take() == nil {
+		return cmp.Or(context.Cause(ctx), err)
+	}
+	records := p.rows(tenant)
+	records.Step = step
+	settling, cancel := detach(ctx, 2*storeTimeout)
+	defer cancel()
+	if err := tx.Commit(settling, records); err != nil {
+		return err
+	}
+	t.gate.turns.committed(p)
+	t.gate.events.committed(settling, tenant, p.pendingEvents, func(step string, fn func() error) {
+		if err := safely.Call(fn); err != nil {
+			t.gate.logIssue(call, Issue{step, err})
+		}
+	})
+	return nil
+}
+
+// Perform sends an effect unless the ledger says that it was sent, and returns the
+// recorded result. That is the zero value if the effect was skipped, or an operator
+// resolved it as sent and gave none. A refusal by the receiver is recorded and
+// returned like a Step's permanent error.
+//
+// A send that has begun is ended by the effect's Timeout, not by ctx.
+func Perform[R any](ctx context.Context, t *Turn, name string, e Effect[R]) (R, error) {
+	return stepResult(func(into *R) error { return t.run.Perform(ctx, name, into, e.untyped()) })
+}
+
+func (e Effect[R]) untyped() turn.Effect {
+	u := turn.Effect{
+		Rules: turn.Rules{Window: e.DedupeWindow, Timeout: cmp.Or(e.Timeout, 30*time.Second), CheckIsFinal: e.CheckIsFinal, OnDoubt: turn.Policy(e.OnDoubt)},
+		Send: func(ctx context.Context, a turn.Attempt) (any, error) {
+			result, err := e.Send(ctx, Attempt(a))
+			return &result, err
+		},
+	}
+	if e.Check != nil {
+		u.Check = func(ctx context.Context, a turn.Attempt) (any, bool, error) {
+			result, found, err := e.Check(ctx, Attempt(a))
+			return &result, found, err
+		}
+	}
+	switch {
+	case e.Send == nil:
+		u.Mistake = errors.New("has no Send")
+	case u.Timeout < time.Millisecond:
+		u.Mistake = errors.New("has a Timeout under a millisecond; write it as, say, 5 * time.Second")
+	case e.OnDoubt < Park || e.OnDoubt > Skip:
+		u.Mistake = errors.New("has an OnDoubt other than Park, Resend and Skip")
+	}
+	return u
+}
+
+// Sleep suspends the turn until d has passed since it first got here. Meanwhile it
+// holds no worker, goroutine or connection.
+func Sleep(_ context.Context, t *Turn, name string, d time.Duration) error {
+	return t.run.Sleep(name, d)
+}
+
+// Await suspends the turn, as Sleep does, until SignalTurn has given a value for
+// that name; one that came early was kept. ok is false if the timeout passed
+// first. A timeout of zero never passes.
+func Await[V any](_ context.Context, t *Turn, name string, timeout time.Duration) (value V, ok bool, err error) {
+	value, err = stepResult(func(into *V) (err error) {
+		ok, err = t.run.Await(name, timeout, into)
+		return err
+	})
+	return value, ok, err
+}
+
+// stepResult keeps a result that was only partly decoded from the code, and marks
+// a recorded failure as permanent.
+func stepResult[R any](step func(into *R) error) (result R, err error) {
+	if err = step(&result); err == nil {
+		return result, nil
+	}
+	if _, recorded := errors.AsType[*turn.Failure](err); recorded {
+		err = Permanent(err)
+	}
+	return *new(R), err
+}
