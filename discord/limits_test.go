@@ -1,0 +1,52 @@
+package discord
+
+import (
+	"net/http"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/writegate/writegate/internal/httponce"
+	"github.com/writegate/writegate/internal/rig"
+)
+
+func TestFiftyRequestsASecondForEachCaller(t *testing.T) {
+	l, now := newLimits(), time.Now()
+	for i := range 50 {
+		rig.Equal(t, "pause", l.take(request{caller: "bot", ids: []string{strconv.Itoa(i)}}, now), 0)
+	}
+	rig.Equal(t, "pause of the next", l.take(request{caller: "bot"}, now), time.Second)
+	rig.Equal(t, "pause of another caller", l.take(request{caller: "1"}, now), 0)
+	rig.Equal(t, "pause a second later", l.take(request{caller: "bot"}, now.Add(time.Second)), 0)
+}
+
+func left(remaining string) httponce.Answer {
+	h := http.Header{}
+	h.Set("X-RateLimit-Bucket", "shared")
+	h.Set("X-RateLimit-Remaining", remaining)
+	h.Set("X-RateLimit-Reset-After", "3600")
+	return httponce.Answer{Status: http.StatusOK, Header: h}
+}
+
+func TestRoutesOfOneBucketShareItAndALateAnswerDoesNotRefillIt(t *testing.T) {
+	l, a, b := newLimits(), request{route: "a"}, request{route: "b"}
+	l.learn(a, left("1"))
+	l.learn(b, left("4"))
+	rig.Equal(t, "the first waits", l.take(a, time.Now()) > 0, false)
+	rig.Equal(t, "the second waits", l.take(b, time.Now()) > 0, true)
+}
+
+func TestAProxys429PausesEveryRoute(t *testing.T) {
+	l := newLimits()
+	l.learn(request{route: "a"}, httponce.Answer{Status: 429, Header: http.Header{"Retry-After": {"3600"}}, Body: []byte("<html>")})
+	rig.Equal(t, "another route waits", l.take(request{route: "b"}, time.Now()) > time.Minute, true)
+}
+
+func TestOldLimitsAreForgotten(t *testing.T) {
+	l := newLimits()
+	for i := range 1000 {
+		l.learn(request{caller: strconv.Itoa(i)}, left("0"))
+	}
+	l.take(request{}, time.Now().Add(2*time.Hour))
+	rig.Equal(t, "windows", len(l.windows), 1)
+}

@@ -1,0 +1,140 @@
+package discord_test
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/writegate/writegate"
+	"github.com/writegate/writegate/discord"
+	et "github.com/writegate/writegate/internal/effecttest"
+	ld "github.com/writegate/writegate/internal/localdiscord"
+	"github.com/writegate/writegate/internal/rig"
+)
+
+func TestALoginCanFinishOnAnotherNodeAndOnlyOnce(t *testing.T) {
+	rig.Each(t, func(t *testing.T, db rig.Site) {
+		s := newSite(t, db)
+		s.node()
+		b := s.browser()
+		callback := b.consent(managerID, "/guilds/100?tab=1")
+		b.isLoggedOut()
+		s.node()
+		res := b.lands(callback, http.StatusSeeOther, "")
+		rig.Equal(t, "headers", []string{res.Header.Get("Location"), res.Header.Get("Cache-Control")}, []string{"/guilds/100?tab=1", "no-store"})
+		b.isLoggedInAs(managerID)
+
+		user, err := s.node().User(t.Context(), managerID)
+		rig.Must(t, err)
+		rig.Equal(t, "name", user.Username, "user2")
+		b.lands(callback, http.StatusBadRequest, "expired")
+		rig.Equal(t, "exchanges", s.discord.Requests(ld.Token), 1)
+	})
+}
+
+func TestOneOfManyRacingCallbacksIsRedeemed(t *testing.T) {
+	rig.Each(t, func(t *testing.T, db rig.Site) {
+		s := newSite(t, db)
+		nodes, b := []node{s.node(), s.node()}, s.browser()
+		callback := b.consent(userID, "")
+		var wg sync.WaitGroup
+		for i := range 8 {
+			r := httptest.NewRequest(http.MethodGet, callback, nil)
+			r.AddCookie(b.client.Jar.Cookies(r.URL)[0])
+			wg.Go(func() { nodes[i%2].Callback().ServeHTTP(httptest.NewRecorder(), r) })
+		}
+		wg.Wait()
+		rig.Equal(t, "exchanges", s.discord.Requests(ld.Token), 1)
+	})
+}
+
+func TestTwoTabsCanLogInAndNeitherLeavesTheSite(t *testing.T) {
+	s := newSite(t, rig.SQLite(t))
+	s.node()
+	b := s.browser()
+	first, second := b.consent(userID, "/a"), b.consent(userID, "//example.com")
+	rig.Equal(t, "first", b.get(first).Header.Get("Location"), "/a")
+	rig.Equal(t, "second", b.get(second).Header.Get("Location"), "/")
+}
+
+func TestAStateWorksOnlyInItsOwnBrowser(t *testing.T) {
+	s := newSite(t, rig.SQLite(t))
+	s.node()
+	own, fresh, busy := s.browser(), s.browser(), s.browser()
+	callback := own.consent(userID, "")
+	busy.consent(managerID, "")
+	for _, b := range []browser{fresh, busy} {
+		b.lands(callback, http.StatusBadRequest, "not started here")
+		b.isLoggedOut()
+	}
+	for _, url := range []string{s.url + "/callback", s.url + "/callback?code=x&state=%3Cscript%3E", strings.Replace(callback, "state=", "state=AAAA", 1)} {
+		rig.Equal(t, "echoed", strings.Contains(own.lands(url, http.StatusBadRequest, "not started here").body, "script"), false)
+	}
+	rig.Equal(t, "HEAD", own.read(own.client.Head(callback)).StatusCode, http.StatusMethodNotAllowed)
+	rig.Equal(t, "exchanges", s.discord.Requests(ld.Token), 0)
+	own.get(callback)
+	own.isLoggedInAs(userID)
+}
+
+func TestACodeWorksOnlyWithItsOwnState(t *testing.T) {
+	s := newSite(t, rig.SQLite(t))
+	s.node()
+	b := s.browser()
+	code, _, _ := strings.Cut(s.browser().consent(managerID, ""), "&state=")
+	_, state, _ := strings.Cut(b.consent(userID, ""), "&state=")
+	b.lands(code+"&state="+state, http.StatusBadRequest, "expired")
+	b.isLoggedOut()
+}
+
+func TestFailedLoginsEndOnAClearPage(t *testing.T) {
+	s := newSite(t, rig.SQLite(t))
+	s.node(func(c *discord.LoginConfig) {
+		c.OnLogin = func(_ context.Context, u discord.User) error {
+			return map[string]error{userID: writegate.Deny("not_invited"), ownerID: errors.New("private cause")}[u.ID]
+		}
+	})
+	b := s.browser()
+	b.lands(b.consent("", ""), http.StatusForbidden, "Login cancelled")
+	b.lands(b.consent(userID, ""), http.StatusForbidden, "Login refused")
+	et.Hides(t, b.lands(b.consent(ownerID, ""), http.StatusInternalServerError, "went wrong").body, "private cause")
+	for _, route := range []ld.Route{ld.Token, ld.CurrentUser} {
+		s.discord.Fail(route, ld.BadGateway())
+		b.lands(b.consent(managerID, ""), http.StatusServiceUnavailable, "try again")
+	}
+	s.node(func(c *discord.LoginConfig) { c.ClientSecret = "wrong-secret" })
+	b.lands(b.consent(managerID, ""), http.StatusServiceUnavailable, "try again")
+	b.isLoggedOut()
+	rig.Says(t, errors.New(s.log.String()), "private cause", "502", "invalid_client")
+	et.Hides(t, s.log.String(), append(s.discord.Tokens(), s.discord.ClientSecret, "wrong-secret")...)
+}
+
+func TestTheApplicationCanAnswerAFailedLogin(t *testing.T) {
+	s := newSite(t, rig.SQLite(t))
+	s.node(func(c *discord.LoginConfig) {
+		c.OnError = func(w http.ResponseWriter, _ *http.Request, err error) { http.Error(w, err.Error(), http.StatusTeapot) }
+	})
+	b := s.browser()
+	b.lands(b.consent("", ""), http.StatusTeapot, discord.ErrDeclined.Error())
+}
+
+// Neither NewLogin nor Start connects.
+func TestLoginInProduction(t *testing.T) {
+	store := rig.SQLite(t).Open(t)
+	gate := rig.NewGate(t, store, writegate.Config{})
+	_, err := discord.NewLogin(gate, discord.LoginConfig{RedirectURL: "http://example.com/cb", APIURL: "https://localhost/api/v10", Secrets: []string{"short"}})
+	rig.Says(t, err, "RedirectURL is refused", "APIURL is refused", "Store", "ClientID", "ClientSecret", "under 32 bytes")
+
+	login, err := discord.NewLogin(gate, discord.LoginConfig{
+		ClientID: "9", ClientSecret: "hunter2", RedirectURL: "https://example.com/cb", Store: store, Secrets: []string{secret},
+	})
+	rig.Must(t, err)
+	w := httptest.NewRecorder()
+	login.Start().ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/login", nil))
+	rig.Says(t, errors.New(w.Header().Get("Location")), "https://discord.com/oauth2/authorize?", "scope=identify+guilds", "code_challenge_method=S256")
+	rig.Says(t, errors.New(w.Header().Get("Set-Cookie")), "__Host-writegate_login=", "Path=/;", "HttpOnly", "Secure", "SameSite=Lax")
+	et.Hides(t, w.Header().Get("Location"), "hunter2")
+}

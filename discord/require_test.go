@@ -1,0 +1,150 @@
+package discord_test
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/writegate/writegate"
+	"github.com/writegate/writegate/discord"
+	ld "github.com/writegate/writegate/internal/localdiscord"
+	"github.com/writegate/writegate/internal/rig"
+)
+
+type none = struct{}
+
+// write defines an action under authorize, and calls it as actor in a guild.
+func (s *site) write(n node, actor writegate.Actor, guild string, authorize func(context.Context, *writegate.Call, none) error) error {
+	s.Helper()
+	executed := false
+	action, err := writegate.Define(n.gate, writegate.Spec[none, none]{
+		Name: rand.Text(), Timeout: rig.Patience, Authorize: authorize,
+		Execute: func(context.Context, *writegate.Call, none) (none, error) { executed = true; return none{}, nil },
+	})
+	rig.Must(s.T, err)
+	_, err = action.Do(s.Context(), writegate.Request{Actor: actor, Tenant: guild}, none{})
+	rig.Equal(s.T, "executed", executed, err == nil)
+	return err
+}
+
+func TestTheUsersPermissionIsAskedAtEachWrite(t *testing.T) {
+	rig.Each(t, func(t *testing.T, db rig.Site) {
+		s := newSite(t, db)
+		n := s.node()
+		write := func(actor writegate.Actor, guild string) error {
+			return s.write(n, actor, guild, discord.UserHas[none](n.Login, discord.ManageGuild, 70))
+		}
+		manager := writegate.User(managerID)
+		_ = rig.Code(t, write(manager, guildID), writegate.CodeAuthenticationRequired)
+		s.logIn(managerID)
+		s.logIn(ownerID)
+		rig.Must(t, write(manager, guildID))
+		rig.Must(t, write(writegate.User(ownerID), guildID))
+		for _, guild := range []string{"999", "0100", "100/x"} {
+			_ = rig.Code(t, write(manager, guild), discord.CodeMissingPermission)
+		}
+		_ = rig.Code(t, write(writegate.Actor{Kind: "api_key", ID: managerID}, guildID), discord.CodeMissingPermission)
+
+		s.discord.PutMember(guildID, ld.Member{UserID: managerID})
+		e := rig.Code(t, write(manager, guildID), discord.CodeMissingPermission)
+		rig.Equal(t, "refusal", []any{e.Status, e.Details["missing"], strings.Contains(e.Message, "Discord")}, []any{403, []string{"MANAGE_GUILD", "BIT_70"}, true})
+	})
+}
+
+func TestWithoutAnAnswerTheWriteIsRefusedAsRetryable(t *testing.T) {
+	s := newSite(t, rig.SQLite(t))
+	n, bot := s.node(), newBot(t, s.discord.APIURL, s.discord.BotToken)
+	s.logIn(managerID)
+	s.discord.PutMember(guildID, ld.Member{UserID: ld.BotID})
+	s.discord.PutChannel(ld.Channel{ID: "5", GuildID: guildID})
+	authorize := func(ctx context.Context, call *writegate.Call, _ none) error {
+		if err := n.Require(ctx, call, guildID); err != nil {
+			return err
+		}
+		return bot.Require(ctx, call, guildID, discord.Need{ChannelID: "5"})
+	}
+	for _, route := range []ld.Route{ld.CurrentUser, ld.UserGuilds, ld.GetMember, ld.GetGuild, ld.GetChannel} {
+		s.discord.Fail(route, ld.Fault{Status: 502})
+		e := rig.Code(t, s.write(n, writegate.User(managerID), guildID, authorize), discord.CodeUnavailable)
+		rig.Equal(t, "status and retryable", []any{e.Status, e.Retryable}, []any{503, true})
+	}
+	s.discord.Fail(ld.GetGuild, ld.Fault{Status: 200}) // JSON, but no guild.
+	_ = rig.Code(t, s.write(n, writegate.User(managerID), guildID, authorize), discord.CodeUnavailable)
+	rig.Must(t, s.write(n, writegate.User(managerID), guildID, authorize))
+}
+
+func TestEachUserHasOwnRateLimits(t *testing.T) {
+	s := newSite(t, rig.SQLite(t))
+	n := s.node()
+	s.logIn(userID)
+	s.logIn(managerID)
+	s.discord.Limit(ld.UserGuilds, 1, time.Hour)
+	member := discord.UserHas[none](n.Login)
+	rig.Must(t, s.write(n, writegate.User(userID), guildID, member))
+	e := rig.Code(t, s.write(n, writegate.User(userID), guildID, member), discord.CodeUnavailable)
+	rig.Equal(t, "is told to wait", e.RetryAfter > 50*time.Minute, true)
+	rig.Must(t, s.write(n, writegate.User(managerID), guildID, member))
+	rig.Equal(t, "requests over the limit", s.discord.Overruns(), 0)
+}
+
+func TestWhatTheBotAndTheUserMayDo(t *testing.T) {
+	s := newSite(t, rig.SQLite(t))
+	n, bot := s.node(), newBot(t, s.discord.APIURL, s.discord.BotToken)
+	s.discord.PutMember(guildID, ld.Member{UserID: ld.BotID, Roles: []string{"102"}})
+	s.discord.PutMember(guildID, ld.Member{UserID: "4", Roles: []string{managerRole}, TimedOutUntil: time.Now().Add(time.Hour)})
+	s.discord.PutGuild(ld.Guild{ID: "200", OwnerID: ld.BotID})
+	s.discord.PutGuild(ld.Guild{ID: "300", OwnerID: ownerID})
+	for _, c := range []ld.Channel{
+		{ID: "5", GuildID: guildID}, {ID: "6", GuildID: "200"}, {ID: "7", GuildID: "300"},
+		{ID: "8", GuildID: guildID, Overwrites: []ld.Overwrite{{ID: guildID, Deny: []int{10}}, {ID: managerID, ForMember: true, Allow: []int{10, 38}}}},
+		{ID: "9", GuildID: guildID, ParentID: "8"}, {ID: "10", GuildID: guildID, ParentID: "5"},
+	} {
+		s.discord.PutChannel(c)
+	}
+	has := func(p discord.Permission) discord.Need { return discord.Need{Permissions: []discord.Permission{p}} }
+	post := func(channel string) discord.Need {
+		return discord.Need{Permissions: []discord.Permission{discord.SendMessages}, ChannelID: channel}
+	}
+	const ok, lacks, botLacks, rank = "", discord.CodeMissingPermission, discord.CodeBotMissingPermission, discord.CodeRoleHierarchy
+	for name, c := range map[string]struct {
+		who, guild string
+		need       discord.Need
+		want       writegate.Code
+	}{
+		"the bot's role":            {ld.BotID, guildID, has(discord.ManageRoles), ok},
+		"not the bot's role":        {ld.BotID, guildID, has(discord.ManageGuild), botLacks},
+		"a guild without the bot":   {ld.BotID, "300", discord.Need{}, botLacks},
+		"a guild id that is a path": {ld.BotID, "200/../100", discord.Need{}, botLacks},
+		"an open channel":           {ld.BotID, guildID, post("5"), ok},
+		"another guild's channel":   {ld.BotID, guildID, post("6"), botLacks},
+		"a channel without access":  {ld.BotID, guildID, post("7"), botLacks},
+		"a hidden channel":          {ld.BotID, guildID, discord.Need{ChannelID: "8"}, botLacks},
+		"no such channel":           {ld.BotID, guildID, post("99"), botLacks},
+		"a lower role":              {ld.BotID, guildID, discord.Need{AboveRole: "103"}, ok},
+		"a higher role":             {ld.BotID, guildID, discord.Need{AboveRole: managerRole}, rank},
+		"a lower member":            {ld.BotID, guildID, discord.Need{AboveMember: userID}, ok},
+		"a higher member":           {ld.BotID, guildID, discord.Need{AboveMember: managerID}, rank},
+		"the owner":                 {ld.BotID, guildID, discord.Need{AboveMember: ownerID}, rank},
+		"somebody who left":         {ld.BotID, guildID, discord.Need{AboveMember: "99"}, ok},
+		"a misspelt member":         {ld.BotID, guildID, discord.Need{AboveMember: "0" + ownerID}, rank},
+		"a manager":                 {managerID, guildID, has(discord.ManageGuild), ok},
+		"a manager in a time-out":   {"4", guildID, has(discord.ManageGuild), lacks},
+		"a stranger":                {"99", guildID, discord.Need{}, lacks},
+		"a thread, by its parent":   {managerID, guildID, post("9"), ok},
+		"a thread, without the bit": {managerID, guildID, post("10"), lacks},
+		"an owner's other channel":  {ownerID, guildID, post("6"), lacks},
+	} {
+		err := s.write(n, writegate.User(c.who), c.guild, func(ctx context.Context, call *writegate.Call, _ none) error {
+			if c.who == ld.BotID {
+				return bot.Require(ctx, call, c.guild, c.need)
+			}
+			return bot.RequireUser(ctx, call, c.guild, c.need)
+		})
+		if (err == nil) != (c.want == ok) || err != nil && !errors.Is(err, c.want) {
+			t.Errorf("%s: got %v, want %q", name, err, c.want)
+		}
+	}
+}
