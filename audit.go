@@ -56,29 +56,41 @@ func (g *Gate) Audit(ctx context.Context, q AuditQuery) (rows []AuditRow, next s
 	if err := checkOptionalTenant(q.Tenant); err != nil {
 		return nil, "", err
 	}
-	limit := 100
-	if q.Limit > 0 {
-		limit = min(q.Limit, 1000)
-	}
+	limit := pageLimit(q.Limit)
 	found, err := g.store.ListAudit(ctx, shelf(q.Tenant), before, limit+1)
 	if err != nil {
 		return nil, "", coded(err)
 	}
 	if len(found) > limit {
 		found = found[:limit]
-		next = base64.RawURLEncoding.EncodeToString(binary.BigEndian.AppendUint64(nil, uint64(found[limit-1].ID)))
+		next = writeCursor(found[limit-1].ID)
 	}
 	for _, a := range found {
-		row := AuditRow{
-			At: a.At, RequestID: a.RequestID, Action: a.Action, Actor: Actor(a.Actor), Tenant: q.Tenant,
-			Resource: Resource{a.ResourceType, a.ResourceID}, Outcome: a.Outcome, Code: Code(a.Code), AddressHash: a.AddressHash,
-		}
-		if a.Changes != "" {
-			row.Changes = json.RawMessage(a.Changes)
-		}
-		rows = append(rows, row)
+		rows = append(rows, publicAudit(q.Tenant, a))
 	}
 	return rows, next, nil
+}
+
+func publicAudit(tenant string, a driver.Audit) AuditRow {
+	row := AuditRow{
+		At: a.At.UTC(), RequestID: a.RequestID, Action: a.Action, Actor: Actor(a.Actor), Tenant: unshelved(tenant),
+		Resource: Resource{a.ResourceType, a.ResourceID}, Outcome: a.Outcome, Code: Code(a.Code), AddressHash: a.AddressHash,
+	}
+	if a.Changes != "" {
+		row.Changes = json.RawMessage(a.Changes)
+	}
+	return row
+}
+
+func pageLimit(asked int) int {
+	if asked <= 0 {
+		return 100
+	}
+	return min(asked, 1000)
+}
+
+func writeCursor(before int64) string {
+	return base64.RawURLEncoding.EncodeToString(binary.BigEndian.AppendUint64(nil, uint64(before)))
 }
 
 func readCursor(cursor string) (before int64, ok bool) {
@@ -113,7 +125,7 @@ func (g *Gate) addressHash(addr netip.Addr) string {
 // auditWrite adds the row that commits with the write.
 func (r *run[In, Out]) auditWrite(p *product[Out]) error {
 	audit := r.spec.Audit
-	if audit.Off || r.spec.Transaction.ReadOnly {
+	if audit.Off || audit.Delegated || r.spec.Transaction.ReadOnly {
 		return nil
 	}
 	row := r.auditRow("committed", "")
@@ -162,14 +174,37 @@ func (r *run[In, Out]) auditFailure(e *Error) {
 	r.gate.failures.add(shelf(r.call.tenant), r.auditRow(outcome, e.Code))
 }
 
+// author is who changes something outside the pipeline, and in which request.
+type author struct {
+	actor     Actor
+	requestID string
+}
+
 // auditUpkeep records what the application does outside actions.
 func (g *Gate) auditUpkeep(ctx context.Context, action, outcome string, resource Resource, changes map[string]any) error {
+	return g.appendAudit(ctx, author{}, action, outcome, resource, changes)
+}
+
+// auditOperator cannot fail the change, which is already in force, and outlives a
+// caller who has gone. Its time is bounded because on SQLite it waits for the write lock.
+func (g *Gate) auditOperator(ctx context.Context, by author, action string, resource Resource, changes map[string]any) {
+	ctx, cancel := detach(ctx, storeTimeout)
+	defer cancel()
+	if err := g.appendAudit(ctx, by, action, "committed", resource, changes); err != nil {
+		g.logIssue(&Call{action: action, requestID: by.requestID}, Issue{"audit", err})
+	}
+}
+
+func (g *Gate) appendAudit(ctx context.Context, by author, action, outcome string, resource Resource, changes map[string]any) error {
 	encoded, err := g.encodeChanges(changes)
 	if err != nil {
 		return err
 	}
+	if by.actor.ID == "" {
+		by.actor = Actor{Kind: "system", ID: "writegate"}
+	}
 	return coded(g.store.AppendAudit(ctx, driver.NoTenant, driver.Audit{
-		RequestID: requestID(""), Action: action, Actor: driver.Actor{Kind: "system", ID: "writegate"},
+		RequestID: requestID(by.requestID), Action: action, Actor: driver.Actor(by.actor),
 		ResourceType: resource.Type, ResourceID: resource.ID, Outcome: outcome, Changes: encoded,
 	}))
 }

@@ -118,6 +118,7 @@ func (s *Spec[In, Out]) checkTransaction(m *mistakes) {
 func (s *Spec[In, Out]) checkAudit(m *mistakes) {
 	a := s.Audit
 	m.addIf(a.Off && a.Changes != nil, "Audit.Changes", "is set, but so is Audit.Off")
+	m.addIf(a.Delegated && (a.Changes != nil || a.FailClosed), "Audit.Delegated", "leaves no row for Audit.Changes or Audit.FailClosed")
 	m.addIf(a.Off && a.FailClosed, "Audit.FailClosed", "is set, but so is Audit.Off")
 	m.addIf(a.FailClosed && (s.Idempotency == nil || !s.Idempotency.Required), "Audit.FailClosed", "needs Idempotency.Required")
 }

@@ -1,6 +1,7 @@
 package writegate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/netip"
@@ -13,7 +14,8 @@ import (
 
 const maxReason = 1000
 
-// Maintenance refuses every action but the owners' Operator actions.
+// Maintenance refuses every action but the owners' Operator actions, and those
+// marked DuringMaintenance.
 type Maintenance struct {
 	// Reason is required, and is shown to callers.
 	Reason string
@@ -21,6 +23,10 @@ type Maintenance struct {
 	Until time.Time
 	// AllowOwners lets Config.Owners use all actions.
 	AllowOwners bool
+	// By is the operator whom the audit row names. Without one it is system:writegate.
+	By Actor
+	// RequestID is for the audit row, and optional.
+	RequestID string
 }
 
 // Block refuses an actor, a tenant or an address range. Set exactly one of them.
@@ -32,17 +38,21 @@ type Block struct {
 	Reason string
 	// Until is zero for no end.
 	Until time.Time
+	// By and RequestID are for the audit row, as in Maintenance.
+	By        Actor
+	RequestID string
 }
 
 // StartMaintenance takes effect with the next request on every node. Like the
 // other changes of policy it is audited, and needs the owner role on PostgreSQL.
+// Call them outside a transaction: on SQLite the audit row needs the write lock.
 func (g *Gate) StartMaintenance(ctx context.Context, m Maintenance) error {
-	return g.setRule(ctx, driver.Rule{Kind: driver.Maintenance, Reason: m.Reason, Until: m.Until, AllowOwners: m.AllowOwners})
+	return g.setRule(ctx, author{m.By, m.RequestID}, driver.Rule{Kind: driver.Maintenance, Reason: m.Reason, Until: m.Until, AllowOwners: m.AllowOwners})
 }
 
-// EndMaintenance ends maintenance, if it is on.
-func (g *Gate) EndMaintenance(ctx context.Context) error {
-	return g.clearRule(ctx, driver.Rule{Kind: driver.Maintenance})
+// EndMaintenance ends maintenance, if it is on. Of m it reads By and RequestID.
+func (g *Gate) EndMaintenance(ctx context.Context, m Maintenance) error {
+	return g.clearRule(ctx, author{m.By, m.RequestID}, driver.Rule{Kind: driver.Maintenance})
 }
 
 // Block adds a block, or replaces the one on the same subject.
@@ -51,7 +61,7 @@ func (g *Gate) Block(ctx context.Context, b Block) error {
 	if err != nil {
 		return err
 	}
-	return g.setRule(ctx, rule)
+	return g.setRule(ctx, author{b.By, b.RequestID}, rule)
 }
 
 // Unblock lifts the block on b's subject, if there is one.
@@ -60,16 +70,16 @@ func (g *Gate) Unblock(ctx context.Context, b Block) error {
 	if err != nil {
 		return err
 	}
-	return g.clearRule(ctx, rule)
+	return g.clearRule(ctx, author{b.By, b.RequestID}, rule)
 }
 
 func (b Block) rule() (rule driver.Rule, err error) {
 	rule = driver.Rule{Reason: b.Reason, Until: b.Until}
 	switch actor, tenant, network := b.Actor.ID != "", b.Tenant != "", b.Network.IsValid(); {
 	case actor && !tenant && !network:
-		rule.Kind, rule.Subject, err = driver.ActorBlock, b.Actor.String(), b.Actor.check()
+		rule.Kind, rule.Subject, err = driver.ActorBlock, b.Actor.String(), checkNamedActor(b.Actor)
 	case tenant && !actor && !network:
-		rule.Kind, rule.Subject, err = driver.TenantBlock, b.Tenant, checkTenant(b.Tenant)
+		rule.Kind, rule.Subject, err = driver.TenantBlock, b.Tenant, checkOptionalTenant(b.Tenant)
 	case network && !actor && !tenant:
 		rule.Kind, rule.Subject = driver.NetworkBlock, forwarded.PlainRange(b.Network).String()
 	default:
@@ -78,8 +88,8 @@ func (b Block) rule() (rule driver.Rule, err error) {
 	return rule, err
 }
 
-func (g *Gate) setRule(ctx context.Context, rule driver.Rule) error {
-	if err := checkReason(rule.Reason); err != nil {
+func (g *Gate) setRule(ctx context.Context, by author, rule driver.Rule) error {
+	if err := cmp.Or(by.actor.check(), checkReason(rule.Reason)); err != nil {
 		return err
 	}
 	if err := g.store.SetRule(ctx, rule); err != nil {
@@ -89,27 +99,25 @@ func (g *Gate) setRule(ctx context.Context, rule driver.Rule) error {
 	if !rule.Until.IsZero() {
 		changes["until"] = rule.Until.UTC()
 	}
-	g.auditRule(ctx, "writegate.policy.set", rule, changes)
+	if rule.AllowOwners {
+		changes["allow_owners"] = true
+	}
+	g.auditOperator(ctx, by, "writegate.policy.set", ruleResource(rule), changes)
 	return nil
 }
 
-func (g *Gate) clearRule(ctx context.Context, rule driver.Rule) error {
+func (g *Gate) clearRule(ctx context.Context, by author, rule driver.Rule) error {
+	if err := by.actor.check(); err != nil {
+		return err
+	}
 	if err := g.store.ClearRule(ctx, rule.Kind, rule.Subject); err != nil {
 		return coded(err)
 	}
-	g.auditRule(ctx, "writegate.policy.clear", rule, map[string]any{})
+	g.auditOperator(ctx, by, "writegate.policy.clear", ruleResource(rule), map[string]any{})
 	return nil
 }
 
-// auditRule cannot fail the change, which is already in force. Its time is bounded
-// because on SQLite it waits for the action, if any, that made the change.
-func (g *Gate) auditRule(ctx context.Context, action string, rule driver.Rule, changes map[string]any) {
-	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
-	defer cancel()
-	if err := g.auditUpkeep(ctx, action, "committed", Resource{string(rule.Kind), rule.Subject}, changes); err != nil {
-		g.logIssue(&Call{action: action}, Issue{"audit", err})
-	}
-}
+func ruleResource(rule driver.Rule) Resource { return Resource{string(rule.Kind), rule.Subject} }
 
 func checkReason(reason string) error {
 	if err := checkName("reason", strings.TrimSpace(reason), maxReason); err != nil {

@@ -55,8 +55,8 @@ func (g *Gate) RevokeSession(ctx context.Context, id string) error {
 
 // RevokeSessions ends all sessions of an actor.
 func (g *Gate) RevokeSessions(ctx context.Context, actor Actor) error {
-	if err := cmp.Or(checkName("actor", actor.ID, maxName), actor.check()); err != nil {
-		return classify(err)
+	if err := checkNamedActor(actor); err != nil {
+		return err
 	}
 	return coded(g.store.RevokeSessions(ctx, driver.Actor(actor)))
 }

@@ -22,6 +22,9 @@ type Spec[In, Out any] struct {
 	// Operator reserves the action for Config.Owners, and lets it run during
 	// maintenance. Authorize still runs.
 	Operator bool
+	// DuringMaintenance lets every caller use the action during maintenance. Set it on
+	// login and logout, or an owner without a session could not end maintenance.
+	DuringMaintenance bool
 
 	// Parse validates and normalises the input. It must be deterministic, since the
 	// request hash is taken afterwards. A plain error becomes input_invalid, without
@@ -199,6 +202,9 @@ type Transaction[In, Out any] struct {
 type Audit[In, Out any] struct {
 	// Off records neither writes, nor denials, nor failures.
 	Off bool
+	// Delegated leaves the row of a success to Execute, which calls a function that
+	// writes its own, such as Gate.Block. Denials and failures are still recorded.
+	Delegated bool
 	// Changes returns what to record, as a value that encodes to at most 64 KiB of
 	// JSON. Secret-looking keys are redacted, but record little.
 	Changes func(In, Out) (any, error)

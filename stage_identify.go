@@ -155,7 +155,7 @@ func (r *run[In, Out]) obey(rules []driver.Rule) (refusal error) {
 		if rule.Kind != driver.Maintenance {
 			return ruleError(rule)
 		}
-		if !r.call.IsOwner() || !rule.AllowOwners && !r.spec.Operator {
+		if !r.spec.DuringMaintenance && (!r.call.IsOwner() || !rule.AllowOwners && !r.spec.Operator) {
 			refusal = ruleError(rule)
 		}
 	}

@@ -36,16 +36,15 @@ WHERE tenant = $1::text AND id < $2::bigint ORDER BY id DESC LIMIT $3::bigint`
 func (s *store) ListAudit(ctx context.Context, tenant string, before int64, limit int) (list []driver.Audit, err error) {
 	err = s.control(ctx, s.actions, func(b *pgx.Batch) {
 		queueTenant(b, tenant)
-		b.Queue(s.sql(listAuditSQL), tenant, before, limit).Query(func(rows pgx.Rows) (err error) {
-			list, err = pgx.CollectRows(rows, scanAudit)
-			return err
-		})
+		b.Queue(s.sql(listAuditSQL), tenant, before, limit).Query(gather(&list, auditPlaces))
 	})
 	return list, err
 }
 
-func scanAudit(row pgx.CollectableRow) (a driver.Audit, err error) {
-	err = row.Scan(&a.ID, &a.At, &a.RequestID, &a.Action, &a.Actor.Kind, &a.Actor.ID,
-		&a.ResourceType, &a.ResourceID, &a.Outcome, &a.Code, &a.Changes, &a.AddressHash)
-	return a, err
+// auditPlaces follows id, at and auditColumns.
+func auditPlaces(a *driver.Audit) []any {
+	return []any{
+		&a.ID, &a.At, &a.RequestID, &a.Action, &a.Actor.Kind, &a.Actor.ID,
+		&a.ResourceType, &a.ResourceID, &a.Outcome, &a.Code, &a.Changes, &a.AddressHash,
+	}
 }

@@ -156,7 +156,7 @@ func TestMaintenanceAndBlocksHoldOnEveryNode(t *testing.T) {
 		rig.Must(t, operator.StartMaintenance(t.Context(), wg.Maintenance{Reason: "upgrade", AllowOwners: true}))
 		mustDo(t, a, bob, note{})
 		refused(t, a, alice, note{}, wg.CodeMaintenance)
-		rig.Must(t, operator.EndMaintenance(t.Context()))
+		rig.Must(t, operator.EndMaintenance(t.Context(), wg.Maintenance{}))
 
 		caller := wg.Request{Actor: bob.Actor, Tenant: "a", Address: netip.MustParseAddr("::ffff:192.0.2.9")}
 		for i, b := range []wg.Block{{Actor: bob.Actor}, {Tenant: "a"}, {Network: netip.MustParsePrefix("192.0.2.77/24")}} {

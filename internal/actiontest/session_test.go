@@ -162,7 +162,7 @@ func TestNoAnswerLeavesOnARememberedSession(t *testing.T) {
 			if name != "bad token" {
 				rig.Must(t, g.StartMaintenance(t.Context(), wg.Maintenance{Reason: "upgrade"}))
 				request(b).is(t, 503, wg.CodeMaintenance)
-				rig.Must(t, g.EndMaintenance(t.Context()))
+				rig.Must(t, g.EndMaintenance(t.Context(), wg.Maintenance{}))
 				requests["replay"](b).ok(t)
 			}
 			rig.Equal(t, "a known caller's CSRF token", request(b).Header.Get("X-CSRF-Token"), b.csrf)

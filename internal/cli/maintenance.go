@@ -51,7 +51,7 @@ type maintenanceOff struct{}
 
 func (maintenanceOff) Run(ctx context.Context, in *invocation, parent *maintenanceCommand) error {
 	return in.operate(ctx, func(gate *writegate.Gate) error {
-		if err := gate.EndMaintenance(ctx); err != nil {
+		if err := gate.EndMaintenance(ctx, writegate.Maintenance{}); err != nil {
 			return err
 		}
 		return parent.print(in, maintenanceState{})

@@ -22,13 +22,14 @@ func (a *App) mountLogin() error {
 		return nil
 	}
 	return mount(a, "POST /dev/login", http.StatusOK, writegate.Spec[login, loggedIn]{
-		Name:           "session.login",
-		Authentication: writegate.AuthNone("this is where a caller gets a session"),
-		CSRF:           writegate.CSRFOff("there is no session yet, and the route exists only in development"),
-		Scope:          writegate.NoTenant,
-		Parse:          func(_ context.Context, _ *writegate.Call, in *login) error { return parseName("user", &in.User) },
-		Authorize:      writegate.Anyone[login],
-		Transaction:    writegate.Transaction[login, loggedIn]{None: true},
+		Name:              "session.login",
+		Authentication:    writegate.AuthNone("this is where a caller gets a session"),
+		CSRF:              writegate.CSRFOff("there is no session yet, and the route exists only in development"),
+		Scope:             writegate.NoTenant,
+		DuringMaintenance: true,
+		Parse:             func(_ context.Context, _ *writegate.Call, in *login) error { return parseName("user", &in.User) },
+		Authorize:         writegate.Anyone[login],
+		Transaction:       writegate.Transaction[login, loggedIn]{None: true},
 		Execute: func(ctx context.Context, c *writegate.Call, in login) (loggedIn, error) {
 			session, err := c.Login(ctx, writegate.User(in.User))
 			return loggedIn{in.User, session.CSRFToken}, err
@@ -38,10 +39,11 @@ func (a *App) mountLogin() error {
 
 func (a *App) mountLogout() error {
 	return mount(a, "POST /api/logout", http.StatusOK, writegate.Spec[struct{}, struct{}]{
-		Name:        "session.logout",
-		Scope:       writegate.NoTenant,
-		Authorize:   writegate.Anyone[struct{}],
-		Transaction: writegate.Transaction[struct{}, struct{}]{None: true},
+		Name:              "session.logout",
+		Scope:             writegate.NoTenant,
+		DuringMaintenance: true,
+		Authorize:         writegate.Anyone[struct{}],
+		Transaction:       writegate.Transaction[struct{}, struct{}]{None: true},
 		Execute: func(ctx context.Context, c *writegate.Call, _ struct{}) (struct{}, error) {
 			return struct{}{}, c.Logout(ctx)
 		},

@@ -1,0 +1,67 @@
+package writegate
+
+import (
+	"context"
+	"encoding/base64"
+	"net/netip"
+	"strings"
+
+	"github.com/writegate/writegate/internal/decode"
+	"github.com/writegate/writegate/internal/driver"
+	"github.com/writegate/writegate/internal/text"
+)
+
+// ShowMaintenance returns the maintenance in force, or nil. Who started it is in
+// the audit log.
+func (g *Gate) ShowMaintenance(ctx context.Context) (m *Maintenance, err error) {
+	// No other rule applies to a caller without name or address.
+	found, err := g.store.Identify(ctx, driver.Lookup{})
+	for _, r := range found.Rules {
+		m = &Maintenance{Reason: r.Reason, Until: r.Until, AllowOwners: r.AllowOwners}
+	}
+	return m, coded(err)
+}
+
+// BlockQuery selects a page of blocks.
+type BlockQuery struct {
+	// Cursor is empty for the first page.
+	Cursor string
+	// Limit defaults to 100, and is at most 1,000.
+	Limit int
+}
+
+// ListBlocks returns a page of the blocks in force, on actors, then address ranges,
+// then tenants, and the cursor of the next page, which is empty after the last.
+func (g *Gate) ListBlocks(ctx context.Context, q BlockQuery) (list []Block, next string, err error) {
+	after, err := base64.RawURLEncoding.DecodeString(q.Cursor)
+	kind, subject, ok := strings.Cut(string(after), ":")
+	if q.Cursor != "" && (err != nil || !ok || !text.Line(string(after))) {
+		return nil, "", classify(invalidField("cursor", Code(decode.Malformed)))
+	}
+	limit := pageLimit(q.Limit)
+	rules, err := g.store.ListBlocks(ctx, driver.Rule{Kind: driver.RuleKind(kind), Subject: subject}, limit+1)
+	if err != nil {
+		return nil, "", coded(err)
+	}
+	if len(rules) > limit {
+		rules = rules[:limit]
+		next = base64.RawURLEncoding.EncodeToString([]byte(ruleResource(rules[limit-1]).String()))
+	}
+	for _, r := range rules {
+		list = append(list, blockOf(r))
+	}
+	return list, next, nil
+}
+
+func blockOf(r driver.Rule) Block {
+	b := Block{Reason: r.Reason, Until: r.Until}
+	switch r.Kind {
+	case driver.ActorBlock:
+		b.Actor.Kind, b.Actor.ID, _ = strings.Cut(r.Subject, ":")
+	case driver.NetworkBlock:
+		b.Network, _ = netip.ParsePrefix(r.Subject) // The store has parsed it before.
+	default:
+		b.Tenant = r.Subject
+	}
+	return b
+}

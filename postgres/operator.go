@@ -1,0 +1,105 @@
+package postgres
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/writegate/writegate/internal/driver"
+)
+
+const listBlocksSQL = `
+SELECT @schema@.rule_json(r) FROM @schema@.rules r
+WHERE kind <> 'maintenance' AND (kind, subject) > ($1::text, $2::text) AND (until IS NULL OR until > clock_timestamp())
+ORDER BY kind, subject LIMIT $3::integer`
+
+func (s *store) ListBlocks(ctx context.Context, after driver.Rule, limit int) (list []driver.Rule, err error) {
+	err = s.control(ctx, s.actions, func(b *pgx.Batch) {
+		b.Queue(s.sql(listBlocksSQL), string(after.Kind), after.Subject, limit).Query(gather(&list, func(r *driver.Rule) []any {
+			return []any{r}
+		}))
+	})
+	return list, err
+}
+
+const listSessionsSQL = `
+SELECT id, locale, issued_at, idle_until, expires_at FROM @schema@.sessions s
+WHERE actor_kind = $1::text AND actor_id = $2::text AND @schema@.is_live(s) ORDER BY created_at DESC`
+
+func (s *store) ListSessions(ctx context.Context, a driver.Actor) (list []driver.LiveSession, err error) {
+	err = s.control(ctx, s.actions, func(b *pgx.Batch) {
+		b.Queue(s.sql(listSessionsSQL), a.Kind, a.ID).Query(gather(&list, func(l *driver.LiveSession) []any {
+			return []any{&l.ID, &l.Locale, &l.Issued, &l.IdleUntil, &l.Expires}
+		}))
+	})
+	return list, err
+}
+
+// searchAuditSQL takes an index's key and its condition. The inner LIMIT keeps the
+// other filters from luring the planner to another index.
+const searchAuditSQL = `
+SELECT found, place = $12::bigint, tenant, position, at, ` + auditColumns + ` FROM (
+	SELECT *, %[1]s AS position, row_number() OVER (ORDER BY %[1]s DESC ROWS UNBOUNDED PRECEDING) AS place,
+		$1::text IN ('', tenant) AND $2::text IN ('', request_id) AND $3::text IN ('', outcome) AND $4::text IN ('', action)
+		AND ($6::text = '' OR actor_kind = $5::text AND actor_id = $6::text)
+		AND $7::text IN ('', resource_type) AND $8::text IN ('', resource_id)
+		AND coalesce(at >= $9::timestamptz, true) AND coalesce(at < $10::timestamptz, true) AS found
+	FROM @schema@.audit WHERE %[2]s AND %[1]s < $11::bigint ORDER BY %[1]s DESC LIMIT $12::bigint
+) scanned WHERE found OR place = $12::bigint ORDER BY position DESC LIMIT $13::bigint`
+
+func auditPath(index driver.AuditIndex) (key, condition string) {
+	switch index {
+	case driver.ByRequest:
+		return "id", "request_id = $2::text"
+	case driver.ByActor:
+		return "id", "actor_kind = $5::text AND actor_id = $6::text"
+	case driver.ByTenant:
+		return "id", "tenant = $1::text"
+	case driver.ByOutcome:
+		return "id", "outcome = $3::text AND outcome <> 'committed'"
+	default:
+		return "(id + 0)", "true"
+	}
+}
+
+func (s *store) SearchAudit(ctx context.Context, f driver.AuditFilter, w driver.AuditWindow) (finds driver.AuditFinds, err error) {
+	type scanned struct {
+		found, last bool
+		driver.TenantAudit
+	}
+	var list []scanned
+	key, condition := auditPath(f.Index())
+	err = s.control(ctx, s.owner, func(b *pgx.Batch) {
+		// On a wrong estimate, the planner would fetch all of an actor's rows and sort them.
+		b.Queue(`SET LOCAL enable_sort = off`)
+		b.Queue(s.sql(fmt.Sprintf(searchAuditSQL, key, condition)), f.Tenant, f.RequestID, f.Outcome, f.Action, f.Actor.Kind, f.Actor.ID,
+			f.ResourceType, f.ResourceID, orNull(f.Since), orNull(f.Until), w.Before, w.Scan, w.Limit,
+		).Query(gather(&list, func(r *scanned) []any { return append([]any{&r.found, &r.last, &r.Tenant}, auditPlaces(&r.Audit)...) }))
+	})
+	for _, row := range list {
+		if row.found {
+			finds.Rows = append(finds.Rows, row.TenantAudit)
+		}
+		if row.last && len(finds.Rows) < w.Limit {
+			finds.EndID, finds.EndAt = row.ID, row.At
+		}
+	}
+	return finds, err
+}
+
+const seekAuditSQL = `
+WITH RECURSIVE span (low, high) AS (
+	SELECT 1::bigint, coalesce((SELECT id FROM @schema@.audit ORDER BY id + 0 DESC LIMIT 1), 0) + 1
+	UNION ALL
+	SELECT CASE WHEN early THEN middle + 1 ELSE low END, CASE WHEN early THEN high ELSE middle END
+	FROM span, LATERAL (SELECT (low + high) / 2) half (middle)
+	LEFT JOIN LATERAL (SELECT at < $1::timestamptz FROM @schema@.audit WHERE id + 0 >= middle ORDER BY id + 0 LIMIT 1) probe (early) ON true
+	WHERE low < high
+) SELECT max(low) FROM span`
+
+func (s *store) SeekAudit(ctx context.Context, at time.Time) (id int64, err error) {
+	err = s.control(ctx, s.owner, func(b *pgx.Batch) { b.Queue(s.sql(seekAuditSQL), at).QueryRow(into(&id)) })
+	return id, err
+}

@@ -1,0 +1,106 @@
+package sqlite
+
+import (
+	"context"
+	"database/sql"
+	"time"
+
+	"github.com/writegate/writegate/internal/driver"
+)
+
+func (s *store) ListBlocks(ctx context.Context, after driver.Rule, limit int) (list []driver.Rule, err error) {
+	err = s.control.read(ctx, func(c *conn) (err error) {
+		list, err = findRules(c, selectRules+`kind != 'maintenance' and (kind, subject) > (?2, ?3) order by kind, subject limit ?4`,
+			after.Kind, after.Subject, limit)
+		return err
+	})
+	return list, err
+}
+
+func (s *store) ListSessions(ctx context.Context, a driver.Actor) (list []driver.LiveSession, err error) {
+	const query = `
+		select id, locale, issued_at, idle_until, life_until from writegate_sessions
+		where actor_kind = ? and actor_id = ? and revoked_at is null and expires_at > ? order by seq desc`
+	err = s.control.read(ctx, func(c *conn) error {
+		return c.each(query, []any{a.Kind, a.ID, c.now}, func(rows *sql.Rows) error {
+			var l driver.LiveSession
+			var issued, idle, life int64
+			err := rows.Scan(&l.ID, &l.Locale, &issued, &idle, &life)
+			l.Issued, l.IdleUntil, l.Expires = time.UnixMicro(issued), time.UnixMicro(idle), time.UnixMicro(life)
+			list = append(list, l)
+			return err
+		})
+	})
+	return list, err
+}
+
+// auditPath names the index, so that no statistics can change what a page costs.
+func auditPath(index driver.AuditIndex) string {
+	const table, order = ` from writegate_audit `, ` and id < ?1 `
+	switch index {
+	case driver.ByRequest:
+		return table + `indexed by writegate_audit_request where request_id = ?4` + order
+	case driver.ByActor:
+		return table + `indexed by writegate_audit_actor where actor_kind = ?6 and actor_id = ?7` + order
+	case driver.ByTenant:
+		return table + `indexed by writegate_audit_tenant where tenant = ?3` + order
+	case driver.ByOutcome:
+		return table + `indexed by writegate_audit_outcome where outcome = ?5 and outcome != 'committed'` + order
+	default:
+		return table + `not indexed where true` + order
+	}
+}
+
+const auditMatches = `
+	and id >= ?2 and (?8 = '' or action = ?8) and (?9 = '' or resource_type = ?9) and (?10 = '' or resource_id = ?10)
+	and (?3 = '' or tenant = ?3) and (?4 = '' or request_id = ?4) and (?5 = '' or outcome = ?5)
+	and (?7 = '' or actor_kind = ?6 and actor_id = ?7) and (?11 is null or created_at >= ?11) and (?12 is null or created_at < ?12)
+	order by id desc limit ?13`
+
+func (s *store) SearchAudit(ctx context.Context, f driver.AuditFilter, w driver.AuditWindow) (finds driver.AuditFinds, err error) {
+	bound := func(t time.Time) sql.NullInt64 { return sql.NullInt64{Int64: t.UnixMicro(), Valid: !t.IsZero()} }
+	args := func(second int64) []any {
+		return []any{
+			w.Before, second, f.Tenant, f.RequestID, f.Outcome, f.Actor.Kind, f.Actor.ID,
+			f.Action, f.ResourceType, f.ResourceID, bound(f.Since), bound(f.Until), w.Limit,
+		}
+	}
+	path := auditPath(f.Index())
+	var endID, endAt int64
+	err = s.data.read(ctx, func(c *conn) error {
+		if _, err := c.get(`select id, created_at`+path+`order by id desc limit 1 offset ?2`, args(int64(w.Scan-1)), &endID, &endAt); err != nil {
+			return err
+		}
+		return c.each(`select tenant, id, `+auditColumns+path+auditMatches, args(endID), func(rows *sql.Rows) error {
+			var a driver.TenantAudit
+			var at int64
+			err := rows.Scan(&a.Tenant, &a.ID, &at, &a.RequestID, &a.Action, &a.Actor.Kind, &a.Actor.ID,
+				&a.ResourceType, &a.ResourceID, &a.Outcome, &a.Code, &a.Changes, &a.AddressHash)
+			a.At = time.UnixMicro(at)
+			finds.Rows = append(finds.Rows, a)
+			return err
+		})
+	})
+	if endID > 0 && len(finds.Rows) < w.Limit {
+		finds.EndID, finds.EndAt = endID, time.UnixMicro(endAt)
+	}
+	return finds, err
+}
+
+func (s *store) SeekAudit(ctx context.Context, at time.Time) (low int64, err error) {
+	err = s.data.read(ctx, func(c *conn) error {
+		var high int64
+		_, err := c.get(`select 1, coalesce(max(id), 0) + 1 from writegate_audit`, nil, &low, &high)
+		for err == nil && low < high {
+			middle, early := (low+high)/2, false
+			_, err = c.get(`select created_at < ? from writegate_audit where id >= ? order by id limit 1`, []any{at.UnixMicro(), middle}, &early)
+			if early {
+				low = middle + 1
+			} else {
+				high = middle
+			}
+		}
+		return err
+	})
+	return low, err
+}
