@@ -56,6 +56,10 @@ type Config struct {
 	// DenialsPerMinute is how often one process denies a caller before it answers
 	// rate_limited without asking Authorize. Default 60.
 	DenialsPerMinute int
+	// MaxCalls is how many calls of one action may be in progress in this process,
+	// waiting or running. One more gets store_unavailable at once. Keep it below
+	// what the action can serve within its Timeout. Default 1,024.
+	MaxCalls int
 
 	// Logger defaults to slog.Default().
 	Logger   *slog.Logger
@@ -128,6 +132,7 @@ func (c Config) Validate() error {
 	}
 	m.duration("LateLimit", c.LateLimit)
 	m.addIf(c.DenialsPerMinute < 0, "DenialsPerMinute", "is negative")
+	m.addIf(c.MaxCalls < 0, "MaxCalls", "is negative")
 	c.checkLanguages(m)
 	c.Turns.check(m)
 	c.Events.check(m)

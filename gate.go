@@ -43,6 +43,7 @@ type Gate struct {
 	breakers *breaker.Set
 	denials  *throttle.Counter
 	failures *failureLog
+	load     load
 
 	turns  *turns
 	events *events
@@ -73,6 +74,7 @@ func New(store Store, c Config) (*Gate, error) {
 	g.config = c.settled(g.store.Traits())
 	g.denials = throttle.New(g.config.DenialsPerMinute, time.Minute)
 	g.failures = newFailureLog(g)
+	g.load.calls = map[string]int{}
 	if c.Browser != nil {
 		g.origins = c.Browser.origins()
 		g.sessions = session.NewKeeper(g.store, c.Secrets, c.Browser.policy())
@@ -92,6 +94,7 @@ func New(store Store, c Config) (*Gate, error) {
 func (c Config) settled(traits driver.Traits) Config {
 	c.LateLimit = cmp.Or(c.LateLimit, traits.LateLimit)
 	c.DenialsPerMinute = cmp.Or(c.DenialsPerMinute, 60)
+	c.MaxCalls = cmp.Or(c.MaxCalls, defaultMaxCalls)
 	c.Owners = slices.Clone(c.Owners)
 	proxies := make([]netip.Prefix, len(c.TrustedProxies))
 	for i, p := range c.TrustedProxies {

@@ -57,8 +57,8 @@ type outcome[Out any] struct {
 // deadline has passed, whichever comes first.
 func (r *run[In, Out]) race(ctx context.Context, stages []stage, finish func(context.Context, error)) outcome[Out] {
 	life := r.gate.life
-	if !life.enter() {
-		return r.progress.failed(classify(errShutDown))
+	if err := r.gate.enterCall(r.spec.Name); err != nil {
+		return r.progress.failed(classify(err))
 	}
 	ctx, cancel := context.WithTimeoutCause(context.WithValue(ctx, inAction{}, true), r.spec.Timeout, errTimeout)
 	defer cancel()
@@ -68,6 +68,7 @@ func (r *run[In, Out]) race(ctx context.Context, stages []stage, finish func(con
 	go safely.Then(func() error { return r.runStages(ctx, stages) }, func(err error) {
 		defer life.work.Done()
 		defer close(settled)
+		defer r.gate.leaveCall(r.spec.Name)
 		finish(ctx, err)
 	})
 	select {
