@@ -1,0 +1,139 @@
+package main
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// report has what the chosen scenarios measured. Its ratios are those of 16
+// clients on loopback, without Gate.Run.
+type report struct {
+	ratios
+	RoundTrips float64    `json:"round_trips,omitzero"`
+	Flushes    float64    `json:"flushes,omitzero"`
+	WithRelay  *ratios    `json:"with_relay,omitzero"`
+	Machine    string     `json:"machine"`
+	Costs      []cost     `json:"costs,omitzero"`
+	Tables     []*table   `json:"tables,omitzero"`
+	Overload   *flood     `json:"overload,omitzero"`
+	Soak       *endurance `json:"soak,omitzero"`
+}
+
+// ratios are the gate's throughput over each peer's.
+type ratios struct {
+	DBOS     float64 `json:"vs_dbos,omitzero"`
+	Stepwise float64 `json:"vs_stepwise,omitzero"`
+	Floor    float64 `json:"vs_floor,omitzero"`
+}
+
+type table struct {
+	Title        string   `json:"title"`
+	Clients      int      `json:"clients"`
+	Results      []result `json:"results"`
+	WithoutRelay *ratios  `json:"without_relay,omitzero"`
+	WithRelay    *ratios  `json:"with_relay,omitzero"`
+}
+
+func (r *report) add(title string, clients int, results []result) *table {
+	t := &table{Title: title, Clients: clients, Results: results}
+	r.Tables = append(r.Tables, t)
+	return t
+}
+
+func (t *table) ratios(gate string) *ratios {
+	of := func(name string) result {
+		return t.Results[slices.IndexFunc(t.Results, func(r result) bool { return r.Name == name })]
+	}
+	return &ratios{ratio(of(gate), of("dbos")), ratio(of(gate), of("stepwise")), ratio(of(gate), of("floor"))}
+}
+
+type page struct{ strings.Builder }
+
+func (p *page) line(format string, args ...any) { fmt.Fprintf(p, format+"\n", args...) }
+
+func (p *page) head(columns ...string) {
+	p.line("\n| %s |\n|---|%s", strings.Join(columns, " | "), strings.Repeat("--:|", len(columns)-1))
+}
+
+func verdict(met bool) string {
+	if met {
+		return "met"
+	}
+	return "**missed**"
+}
+
+func (r *report) markdown() string {
+	var p page
+	p.line("# Benchmark\n\n%s.\n", r.Machine)
+	p.line("Pools have %d connections. Rates are medians of interleaved rounds, and ratios are medians of each round's ratio.", poolSize)
+	p.line("\"Run\" is Gate.Run, the relay and clean-up. A round with it ends when the relay has caught up.")
+	if r.WithRelay != nil {
+		p.headline(r.ratios, *r.WithRelay)
+	}
+	if r.Costs != nil {
+		p.line("\n## Cost of a write: one client, a known session, without Run")
+		p.head("", "round trips", "WAL flushes")
+		for _, c := range r.Costs {
+			p.line("| %s | %.2f | %.2f |", c.Name, c.RoundTrips, c.Flushes)
+		}
+	}
+	for _, t := range r.Tables {
+		p.table(t)
+	}
+	if r.Overload != nil {
+		p.overload(r.Overload)
+	}
+	if r.Soak != nil {
+		p.soak(r.Soak)
+	}
+	return p.String()
+}
+
+func (p *page) headline(without, with ratios) {
+	p.line("\n## Throughput against the peers: %d clients on loopback", headlineClients)
+	p.head("", "target", "without Run", "with Run")
+	row := func(peer string, target, a, b float64) {
+		p.line("| %s | %.2f | %.2f, %s | %.2f, %s |", peer, target, a, verdict(a >= target), b, verdict(b >= target))
+	}
+	row("dbos", 2.5, without.DBOS, with.DBOS)
+	row("stepwise", 2.5, without.Stepwise, with.Stepwise)
+	row("floor", 0.6, without.Floor, with.Floor)
+}
+
+func (p *page) table(t *table) {
+	p.line("\n## %s; clients: %d", t.Title, t.Clients)
+	p.head("", "calls a second", "range of rounds", "p50 ms", "p99 ms", "Go CPU µs", "PostgreSQL CPU µs")
+	for _, r := range t.Results {
+		p.line("| %s | %.0f | %.0f–%.0f | %.2f | %.2f | %.0f | %.0f |",
+			r.Name, r.Rate, slices.Min(r.Rates), slices.Max(r.Rates), r.P50, r.P99, r.GoCPU, r.ServerCPU)
+	}
+	if a, b := t.WithoutRelay, t.WithRelay; a != nil {
+		p.line("\nAgainst dbos, stepwise and floor: %.2f, %.2f and %.2f without Run; %.2f, %.2f and %.2f with it.",
+			a.DBOS, a.Stepwise, a.Floor, b.DBOS, b.Stepwise, b.Floor)
+	}
+}
+
+func (p *page) overload(f *flood) {
+	p.line("\n## Overload, without Run\n\n%.0f arrivals a second met a capacity of %.0f. The process peaked at %.0f MB.", f.Offered, f.Capacity, f.PeakMB)
+	p.head("answer", "calls", "a second", "p50 ms", "p99 ms")
+	for _, code := range slices.Sorted(maps.Keys(f.Answers)) {
+		a := f.Answers[code]
+		p.line("| %s | %d | %.0f | %.2f | %.2f |", string(code), a.Count, a.Rate, a.P50, a.P99)
+	}
+}
+
+func (p *page) soak(e *endurance) {
+	p.line("\n## Soak, with Run: %d clients, %d writes\n\nThe last quarter is compared with the first.", headlineClients, e.Writes)
+	p.head("", "measured", "target", "")
+	p.line("| fall in throughput | %.1f%% | under 15%% | %s |", e.Fall, verdict(e.Fall < 15))
+	if e.PeakMB > 0 {
+		p.line("| peak resident memory | %.0f MB | under 150 MB | %s |", e.PeakMB, verdict(e.PeakMB < 150))
+		p.line("| growth of memory | %.1f MB | flat: under a tenth of the peak | %s |", e.Growth, verdict(e.Growth < e.PeakMB/10))
+	}
+	p.head("second", "writes a second", "p99 ms", "Go CPU µs", "PostgreSQL CPU µs", "resident MB", "stored results")
+	for _, w := range e.Windows {
+		p.line("| %.0f | %.0f | %.1f | %.0f | %.0f | %.0f | %d |", w.Second, w.Rate, w.P99, w.GoCPU, w.ServerCPU, w.ResidentMB, w.Results)
+	}
+}
