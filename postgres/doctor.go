@@ -1,0 +1,197 @@
+package postgres
+
+import (
+	"cmp"
+	"context"
+	"embed"
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// Severity says how bad a finding is.
+type Severity string
+
+const (
+	// Failure is a way from one tenant to another's rows, or a reason for Open to refuse.
+	Failure Severity = "failure"
+	// Warning is a risk that depends on how the database is used.
+	Warning Severity = "warning"
+)
+
+// Finding is one thing that Doctor found wrong.
+type Finding struct {
+	Severity Severity `json:"severity"`
+	// Check names the kind of finding, such as "table" or "foreign-key".
+	Check string `json:"check"`
+	// Object is the name of what is wrong, quoted as in SQL.
+	Object string `json:"object"`
+	Risk   string `json:"risk"`
+	// Remedy is SQL that mends it, with advice in comments. Read it before running it.
+	Remedy string `json:"remedy"`
+}
+
+// Doctor looks for ways past row-level security in everything that the restricted
+// role can reach, and checks the schema's version and the server's settings. It
+// changes nothing, needs only the restricted role, and works where Open refuses.
+// The findings come in the order in which to mend them. An error means that it
+// could not look.
+//
+// To accept a finding, put writegate:shared in the COMMENT of a table or view, or
+// writegate:reviewed in that of a key, policy, rule, function or publication.
+func Doctor(ctx context.Context, cfg Config) ([]Finding, error) {
+	db, err := connect(ctx, cfg)
+	if err != nil {
+		return nil, err
+	}
+	defer db.close()
+	e := &exam{database: db, findings: []Finding{}}
+	if err := e.run(ctx); err != nil {
+		return nil, fmt.Errorf("postgres: doctor: %w", err)
+	}
+	return e.findings, nil
+}
+
+// Each file but reach.sql is one check: a query over the tables that reach.sql
+// defines, which gives the columns of a suspect.
+//
+//go:embed doctor/*.sql
+var doctorFiles embed.FS
+
+const (
+	markShared   = "writegate:shared"
+	markReviewed = "writegate:reviewed"
+)
+
+// exam is one run of Doctor.
+type exam struct {
+	*database
+	tx       pgx.Tx
+	known    examFacts
+	findings []Finding
+}
+
+// examFacts is what the checks cannot read from the catalog. It is their $1.
+type examFacts struct {
+	Schema string `json:"schema"`
+	// Owner is the gate's owner, if that is known.
+	Owner string `json:"owner,omitempty"`
+	// Grants holds the rows of the gate's table of that name.
+	Grants json.RawMessage `json:"grants,omitempty"`
+	// Tenants gives the quoted name of the tenant column by table, where a policy shows it.
+	Tenants map[uint32]string `json:"tenants,omitempty"`
+}
+
+// suspect is a finding, unless its object's comment accepts it.
+type suspect struct {
+	Failure              bool
+	Object, Risk, Remedy string
+	// Target is the object as COMMENT ON names it, or nil if no mark can accept it.
+	Target, Comment *string
+}
+
+func (e *exam) run(ctx context.Context) error {
+	// Before the transaction, which may take a pool's only connection.
+	if err := e.examineSetUp(ctx); err != nil {
+		return err
+	}
+	options := pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}
+	return pgx.BeginTxFunc(ctx, cmp.Or(e.app, e.owner), options, func(tx pgx.Tx) error {
+		e.tx = tx
+		// The path makes the server print every name in full. The planner cannot
+		// estimate the checks' own tables, and would join them row by row.
+		_, err := tx.Exec(ctx, `SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL quote_all_identifiers = off;
+			SET LOCAL jit = off; SET LOCAL enable_nestloop = off`, pgx.QueryExecModeSimpleProtocol)
+		if err == nil && e.app != nil {
+			err = e.examineRole(ctx)
+		}
+		if err != nil {
+			return err
+		}
+		return e.check(ctx, "tenant-default", "durability")
+	})
+}
+
+func (e *exam) examineRole(ctx context.Context) error {
+	if err := e.check(ctx, "role"); err != nil {
+		return err
+	}
+	// Such a role reaches everything, and a list of everything would bury the cause.
+	almighty, err := ask[struct{ Yes bool }](ctx, e, `SELECT EXISTS (SELECT FROM reach, given WHERE rolsuper OR rolname = given.owner)`)
+	if err != nil || almighty[0].Yes {
+		return err
+	}
+	if err := e.check(ctx, "gate-grants", "ownership", "create"); err != nil {
+		return err
+	}
+	if err := e.examinePolicies(ctx); err != nil {
+		return fmt.Errorf("the check policy: %w", err)
+	}
+	// A key cannot be replaced while a foreign key uses it, so those come first.
+	return e.check(ctx, "table", "view", "rule", "unguardable", "function", "leakproof", "foreign-key", "key",
+		"privilege", "system", "default-privileges", "publication")
+}
+
+func (e *exam) check(ctx context.Context, names ...string) error {
+	for _, name := range names {
+		suspects, err := askFile[suspect](ctx, e, name)
+		if err != nil {
+			return fmt.Errorf("the check %s: %w", name, err)
+		}
+		for _, s := range suspects {
+			e.report(name, s)
+		}
+	}
+	return nil
+}
+
+func askFile[Row any](ctx context.Context, e *exam, name string) ([]Row, error) {
+	query, err := doctorFiles.ReadFile("doctor/" + name + ".sql")
+	if err != nil {
+		return nil, err
+	}
+	return ask[Row](ctx, e, string(query))
+}
+
+func ask[Row any](ctx context.Context, e *exam, query string) ([]Row, error) {
+	reach, err := doctorFiles.ReadFile("doctor/reach.sql")
+	if err != nil {
+		return nil, err
+	}
+	known, err := json.Marshal(e.known)
+	if err != nil {
+		return nil, err
+	}
+	rows, _ := e.tx.Query(ctx, string(reach)+"SELECT * FROM ("+query+") found", unprepared, string(known))
+	return pgx.CollectRows(rows, pgx.RowToStructByPos[Row])
+}
+
+func (e *exam) report(check string, s suspect) {
+	f := Finding{Warning, check, s.Object, s.Risk, s.Remedy}
+	if s.Failure {
+		f.Severity = Failure
+	}
+	if s.Target != nil {
+		mark, comment := markReviewed, *cmp.Or(s.Comment, new(""))
+		if check == "table" || check == "view" || check == "unguardable" {
+			mark = markShared
+		}
+		if strings.Contains(comment, mark) {
+			return
+		}
+		marking := fmt.Sprintf("COMMENT ON %s IS %s;", *s.Target, literal(strings.TrimSpace(comment+" "+mark)))
+		if f.Remedy == "" {
+			f.Remedy = advice("Review it, and then:") + "\n" + marking
+		} else {
+			f.Remedy += "\n" + advice("Or, if this is on purpose: "+marking)
+		}
+	}
+	e.findings = append(e.findings, f)
+}
+
+// advice makes an SQL comment of text. A line break in a name must not end it.
+func advice(text string) string {
+	return "-- " + strings.NewReplacer("\n", "\n-- ", "\r", "\r-- ").Replace(text)
+}

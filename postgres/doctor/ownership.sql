@@ -1,0 +1,15 @@
+SELECT true, name, format('the restricted role can act as its owner, %s, and so can %s', o.owner::regrole, power),
+	format('ALTER %s %s OWNER TO %s;', kind, name, coalesce(quote_ident(given.owner), 'CURRENT_USER')), NULL, NULL
+FROM given, (
+	SELECT 'TABLE', name, owner, 'change it, or switch its policies off' FROM relations
+	UNION ALL
+	SELECT 'ROUTINE', oid::regprocedure::text, proowner, 'change what it does for every caller' FROM pg_proc
+	WHERE pronamespace::regnamespace::text !~ '^pg_temp'
+	UNION ALL
+	SELECT 'SCHEMA', quote_ident(nspname), nspowner, 'drop and replace anything in it' FROM pg_namespace
+	WHERE nspname !~ '^pg_' AND nspowner <> 'pg_database_owner'::regrole
+	UNION ALL
+	SELECT 'DATABASE', quote_ident(datname), datdba, 'drop it, or change its settings' FROM pg_database WHERE datname = current_database()
+) o (kind, name, owner, power)
+WHERE o.owner IN (SELECT oid FROM reach)
+ORDER BY 2

@@ -1,0 +1,9 @@
+SELECT true, r.name, 'policies do not cover ' || string_agg(DISTINCT privilege || ', which ' || power, '; or '),
+	string_agg(statement, E'\n' ORDER BY statement), NULL, NULL
+FROM relations r JOIN revocations USING (id) JOIN (VALUES
+	('TRUNCATE', 'deletes the rows of every tenant'),
+	('REFERENCES', 'lets a foreign key probe for hidden rows'),
+	('TRIGGER', 'runs the role''s code on the writes of every tenant')
+) p (privilege, power) USING (privilege)
+WHERE NOT r.gates AND (privilege = 'TRIGGER' OR r.kind IN ('r', 'p', 'f') AND NOT r.shared)
+GROUP BY r.name ORDER BY 2
