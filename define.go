@@ -35,7 +35,8 @@ func Define[In, Out any](g *Gate, s Spec[In, Out]) (*Action[In, Out], error) {
 	if err := m.err(); err != nil {
 		return nil, err
 	}
-	return &Action[In, Out]{gate: g, spec: s.settled(), decoder: decoder}, nil
+	action := &Action[In, Out]{gate: g, spec: s.settled(), decoder: decoder}
+	return action.register(), nil
 }
 
 func (s *Spec[In, Out]) checkBasics(m *mistakes) {

@@ -1,0 +1,24 @@
+// Package outline lets the console see a gate's actions, without the root package
+// exporting them. The root imports it, so it cannot name the root's types.
+package outline
+
+// Gate is what a rehearsal needs to know about a gate.
+type Gate struct {
+	// Config is the writegate.Config, without its secrets.
+	Config any
+	// Actions are sorted by name.
+	Actions []Action
+}
+
+// Action is a defined action.
+type Action struct {
+	Name string
+	// Spec points to the action's own writegate.Spec, with its defaults.
+	Spec any
+	// The rest is what a Spec keeps in unexported fields.
+	AuthOptional, AuthNone, CSRFOff bool
+	AuthReason, CSRFReason          string
+}
+
+// Of outlines a *writegate.Gate. The root package sets it when it is initialised.
+var Of func(gate any) Gate

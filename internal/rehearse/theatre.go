@@ -1,0 +1,155 @@
+package rehearse
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/writegate/writegate"
+	"github.com/writegate/writegate/internal/driver"
+	"github.com/writegate/writegate/internal/outline"
+)
+
+const (
+	ownOrigin = "https://rehearsal.invalid"
+	// ample is a time that no rehearsal takes.
+	ample = time.Hour
+)
+
+// Action is what the console says about an action.
+type Action struct {
+	Name string `json:"name"`
+	// Caller describes the good request that conditions depart from.
+	Caller string `json:"caller"`
+	Badges []Fact `json:"badges"`
+	Facts  []Fact `json:"facts"`
+	Plan   Plan   `json:"plan"`
+}
+
+// Describe rehearses one of a gate's actions. deny stands for the code with which
+// its Authorize refuses.
+func Describe(host outline.Gate, a outline.Action, deny writegate.Code) (Action, error) {
+	t, err := newTheatre(host.Config.(writegate.Config), a, deny)
+	if err != nil {
+		return Action{}, fmt.Errorf("rehearsing %s: %w", a.Name, err)
+	}
+	defer t.close()
+	var conditions []Condition
+	for _, f := range Flags() {
+		conditions = append(conditions, f.Condition)
+	}
+	return Action{a.Name, t.describeCaller(a), badges(a), facts(a), remembering(t.play).plan(conditions)}, nil
+}
+
+func remembering(try trial) trial {
+	known := map[string]Outcome{}
+	return func(conditions ...Condition) Outcome {
+		key := fmt.Sprint(slices.Sorted(slices.Values(conditions)))
+		if _, ok := known[key]; !ok {
+			known[key] = try(conditions...)
+		}
+		return known[key]
+	}
+}
+
+// A theatre is a gate of its own, which shares no store, log, observer, breaker
+// or secret with the application's.
+type theatre struct {
+	gate *writegate.Gate
+	spec spec
+	// The two differ only in their breakers, of which one stays closed and one open.
+	healthy, tripped *writegate.Action[nothing, nothing]
+	// Without cookies, the application's own authenticator identifies the caller.
+	browser, cookies bool
+	session          writegate.Session
+}
+
+func newTheatre(host writegate.Config, a outline.Action, deny writegate.Code) (t *theatre, err error) {
+	t = &theatre{spec: scripted(inert(a), allowsAnyone(a), deny), browser: host.Browser != nil}
+	t.cookies = t.browser && !a.CSRFOff
+	if i := t.spec.Idempotency; i != nil && i.Scope == nil && (a.AuthOptional || a.AuthNone) {
+		t.spec.Idempotency = nil // Define adds this default, but does not accept it.
+	}
+	if t.gate, err = writegate.New(driver.NewSeal(store{}), config(host)); err != nil {
+		return nil, err
+	}
+	if t.browser {
+		if t.session, err = t.gate.CreateSession(context.Background(), writegate.User("user"), ""); err != nil {
+			return nil, err
+		}
+	}
+	if t.healthy, err = t.define("healthy", math.MaxInt); err != nil {
+		return nil, err
+	}
+	if t.tripped, err = t.define("tripped", 1); err != nil {
+		return nil, err
+	}
+	t.play(BreakerOpen, handlerFails)
+	return t, nil
+}
+
+func config(host writegate.Config) writegate.Config {
+	c := writegate.Config{
+		Environment: writegate.Development, Secrets: []string{"rehearsal"},
+		Locale: host.Locale, Messages: host.Messages, DenialsPerMinute: math.MaxInt32,
+		Logger: slog.New(slog.DiscardHandler), Observer: observer{},
+	}
+	if host.Browser != nil {
+		c.Browser = &writegate.Browser{BaseURL: ownOrigin}
+	}
+	if len(host.Owners) > 0 {
+		c.Owners = []writegate.Actor{writegate.User("owner")}
+	}
+	return c
+}
+
+func (t *theatre) define(name string, faults int) (*writegate.Action[nothing, nothing], error) {
+	s := t.spec
+	s.Name, s.Breaker = name, writegate.Breaker[nothing]{Off: s.Breaker.Off, Faults: faults, Pause: ample}
+	return writegate.Define(t.gate, s)
+}
+
+func (t *theatre) close() {
+	_ = t.gate.Shutdown(context.Background()) // Only its context could make it fail.
+}
+
+func (t *theatre) play(conditions ...Condition) Outcome {
+	ctx, expire := context.WithCancel(context.Background())
+	defer expire()
+	s := &scene{conditions: conditions, caller: writegate.User("user"), session: t.session.ID, expire: expire}
+	if t.spec.Operator && !s.has(OwnerNo) {
+		s.caller = writegate.User("owner")
+	}
+	action := t.healthy
+	if s.has(BreakerOpen) {
+		action = t.tripped
+	}
+	_, _ = action.Serve(context.WithValue(ctx, sceneKey{}, s), t.envelope(s)) // The report says more.
+	return OutcomeOf(s.report)
+}
+
+// OutcomeOf returns the outcome that an observer's report describes.
+func OutcomeOf(r writegate.Report) Outcome {
+	o := Outcome{Stage: r.Stage, Replayed: r.Meta.Replayed}
+	if e := r.Err; e != nil {
+		o.Code, o.Status, o.Message, o.Retryable = string(e.Code), e.Status, e.Message, e.Retryable
+	}
+	return o
+}
+
+func (t *theatre) describeCaller(a outline.Action) string {
+	who := "a user"
+	if t.spec.Operator {
+		who = "an owner"
+	}
+	switch {
+	case a.AuthNone:
+		return "an anonymous caller"
+	case t.cookies:
+		return who + " with a session"
+	}
+	return who + " whom the application's authenticator identifies"
+}
