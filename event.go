@@ -3,15 +3,18 @@ package writegate
 import (
 	"cmp"
 	"encoding/json"
+	"strings"
 
 	"github.com/google/uuid"
 
 	"github.com/writegate/writegate/internal/driver"
+	"github.com/writegate/writegate/internal/stream"
 )
 
 // The limits of one call's events.
 const (
 	maxEvents    = 10_000
+	maxTags      = 10_000
 	maxEventData = 256 << 10
 	maxChannel   = maxName + 1 + maxResourceID
 )
@@ -43,11 +46,29 @@ type pendingEvents struct {
 	tags           []string
 }
 
+// invalidate puts the tags in the outbox too, so that they take effect even if
+// this process dies right after the commit.
 func (c *Call) invalidate(tags []string) error {
-	return c.attempt.change(func() error {
-		c.attempt.pending.tags = append(c.attempt.pending.tags, tags...)
+	if len(tags) == 0 {
+		return nil
+	}
+	a := c.attempt
+	return a.change(func() error {
+		if len(a.pending.tags)+len(tags) > maxTags {
+			return misuse("one call may invalidate at most 10,000 tags")
+		}
+		a.pending.tags = append(a.pending.tags, tags...)
+		a.pending.outbox = append(a.pending.outbox, driver.Invalidation(tagKeys(a.tenant, tags)))
 		return nil
 	})
+}
+
+func tagKeys(tenant string, tags []string) []int64 {
+	keys := make([]int64, len(tags))
+	for i, tag := range tags {
+		keys[i] = driver.TickKey(shelf(tenant), tag)
+	}
+	return keys
 }
 
 // Emit adds events to the action's commit, unless this attempt or the savepoint
@@ -74,6 +95,8 @@ func (c *Call) encode(e Event) (driver.Event, error) {
 	switch {
 	case checkName("", e.Name, maxName) != nil:
 		return row, misuse("an event needs a Name of one line and at most 255 bytes")
+	case e.Name == string(stream.Reset):
+		return row, misuse("the event name %q is reserved: it tells a stream's client that it has missed events", e.Name)
 	case checkName("", row.Channel, maxChannel) != nil:
 		return row, misuse("event %q needs a Channel of one line and at most 1,280 bytes, or its action a Resource", e.Name)
 	case e.Delivery == Direct && len(c.gate.config.Events.Sinks) == 0:
@@ -83,7 +106,8 @@ func (c *Call) encode(e Event) (driver.Event, error) {
 	case len(data) > maxEventData:
 		return row, misuse("the data of event %q is %d bytes as JSON, over the limit of 256 KiB", e.Name, len(data))
 	}
-	row.Data = string(data)
+	// A raw message may hold bytes that neither a store nor a browser accepts.
+	row.Data = strings.ToValidUTF8(string(data), "\uFFFD")
 	return row, nil
 }
 

@@ -1,0 +1,189 @@
+package relay
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/writegate/writegate/internal/backoff"
+	"github.com/writegate/writegate/internal/driver"
+	"github.com/writegate/writegate/internal/safely"
+	"github.com/writegate/writegate/internal/text"
+)
+
+const (
+	// A call to the sink begins only within sendWindow of the claim, so the lease
+	// outlasts it by leaseSlack and two nodes never send in one channel at once.
+	sendWindow = 2 * time.Second
+	leaseSlack = 3 * time.Second
+	// longestPause is a multiple of Policy.RetryAfter.
+	longestPause = 60
+)
+
+// Sink takes as many of a channel's events as it does in one call.
+type Sink func(ctx context.Context, tenant string, events []driver.Numbered) (accepted int, err error)
+
+// Policy says how sinks are called.
+type Policy struct {
+	Concurrency, Attempts int
+	Timeout, RetryAfter   time.Duration
+	// Hopeless is the error after which only an operator can help.
+	Hopeless error
+}
+
+// courier serves one sink. Each claimed channel has a goroutine, so a slow one
+// delays no other; claims and their outcomes go to the store in batches.
+type courier struct {
+	*Config
+	name string
+	sink Sink
+	bell Bell
+
+	senders sync.WaitGroup
+	// claimed counts the channels that are not yet settled. Only run touches it.
+	claimed int
+
+	mu       sync.Mutex
+	finished []driver.Settlement
+}
+
+func (c *courier) run(life context.Context) {
+	Loop{Job: "delivering to the sink " + c.name, Log: c.Log, Bell: c.bell, Poll: min(c.Poll, c.Policy.RetryAfter), Rest: 2 * time.Millisecond}.
+		Run(life, func(ctx context.Context) (bool, error) {
+			// A claim whose reply is dropped would idle its channels for a whole lease.
+			ctx, cancel := linger(ctx)
+			defer cancel()
+			if err := c.settle(ctx); err != nil {
+				return false, err
+			}
+			return false, c.claim(ctx, life)
+		})
+	c.senders.Wait()
+	ctx, cancel := linger(life)
+	defer cancel()
+	_ = c.settle(ctx) // Otherwise the leases run out, and their events are repeated.
+}
+
+// linger returns a context that ends a little after ctx.
+func linger(ctx context.Context) (context.Context, func()) {
+	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() {
+		backoff.Sleep(longer, 2*time.Second)
+		cancel()
+	})
+	return longer, func() { stop(); cancel() }
+}
+
+func (c *courier) finish(list ...driver.Settlement) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.finished = append(c.finished, list...)
+	c.bell.Ring()
+}
+
+func (c *courier) settle(ctx context.Context) error {
+	c.mu.Lock()
+	list := c.finished
+	c.finished = nil
+	c.mu.Unlock()
+	if len(list) == 0 {
+		return nil
+	}
+	if err := c.Store.SettleDeliveries(ctx, c.name, list); err != nil {
+		c.finish(list...)
+		return err
+	}
+	c.claimed -= len(list)
+	return nil
+}
+
+func (c *courier) claim(ctx, life context.Context) error {
+	if c.claimed == c.Policy.Concurrency || life.Err() != nil {
+		return nil
+	}
+	claim := uuid.NewString()
+	list, err := c.Store.ClaimDeliveries(ctx, c.name, claim, c.Policy.Concurrency-c.claimed, sendWindow+c.Policy.Timeout+leaseSlack)
+	if err != nil || len(list) == 0 {
+		return err
+	}
+	c.claimed += len(list)
+	closes := time.Now().Add(sendWindow)
+	marks := make([]driver.Mark, len(list))
+	for i, p := range list {
+		marks[i] = p.Mark
+	}
+	pages, err := c.Store.ReadChannels(ctx, marks, Share(len(list)))
+	for i, p := range list {
+		s := driver.Settlement{Progress: p, Claim: claim}
+		if err != nil {
+			c.finish(s)
+			continue
+		}
+		c.senders.Go(func() { c.finish(c.send(life, s, pages[i].Events, closes)) })
+	}
+	return err
+}
+
+// Share is how much to read of each of so many channels.
+func Share(channels int) driver.Batch {
+	return driver.Batch{Events: min(max(8000/channels, 16), 1000), Bytes: min((8<<20)/channels, 512<<10)}
+}
+
+func (c *courier) send(life context.Context, s driver.Settlement, events []driver.Numbered, closes time.Time) driver.Settlement {
+	for len(events) > 0 && time.Now().Before(closes) && life.Err() == nil {
+		batch := events
+		if s.Attempts > 0 {
+			// Alone, so that it is not parked for a later event that fails whole batches.
+			batch = events[:1]
+		}
+		accepted, err := c.call(life, s.Tenant, batch)
+		if accepted > 0 {
+			s.Position, s.Attempts, events = events[accepted-1].Position, 0, events[accepted:]
+		}
+		// An interrupted call is not the event's fault.
+		if err != nil && len(events) > 0 && life.Err() == nil {
+			return c.failed(s, events[0], err)
+		}
+	}
+	s.Parked = s.Attempts >= c.Policy.Attempts
+	return s
+}
+
+func (c *courier) call(ctx context.Context, tenant string, events []driver.Numbered) (accepted int, err error) {
+	ctx, cancel := context.WithTimeout(ctx, c.Policy.Timeout)
+	defer cancel()
+	err = safely.Call(func() (err error) {
+		accepted, err = c.sink(ctx, tenant, events)
+		return err
+	})
+	switch {
+	case accepted < 0 || accepted > len(events):
+		return 0, errors.New("the sink's count of accepted events is outside its batch")
+	case accepted == len(events) && err != nil:
+		return 0, err // Nobody can tell which event it is about.
+	case accepted == 0 && err == nil:
+		return 0, errors.New("the sink accepted no event, and gave no error")
+	}
+	return accepted, err
+}
+
+// failed goes on trying a parked event, at the slowest pace: from here a bad event
+// looks just like an outage, and an outage must drain by itself.
+func (c *courier) failed(s driver.Settlement, e driver.Numbered, err error) driver.Settlement {
+	p := c.Policy
+	s.Attempts++
+	s.Error, s.Parked = text.Clip(err.Error(), 500), s.Attempts >= p.Attempts
+	s.Pause = backoff.Delay(s.Attempts, p.RetryAfter, longestPause*p.RetryAfter)
+	if errors.Is(err, p.Hopeless) {
+		s.Parked, s.Pause = true, -1
+	} else if s.Parked {
+		s.Pause = backoff.Delay(1, longestPause*p.RetryAfter, longestPause*p.RetryAfter)
+	}
+	if s.Attempts == p.Attempts || s.Pause < 0 {
+		c.Log.Warn("writegate: an event is parked", "sink", c.name, "tenant", s.Tenant, "channel", s.Name, "event", e.ID, "error", s.Error)
+	}
+	return s
+}

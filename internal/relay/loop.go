@@ -1,0 +1,71 @@
+package relay
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/writegate/writegate/internal/backoff"
+)
+
+// stepTimeout ends a step whose connection has gone silent.
+const stepTimeout = 15 * time.Second
+
+// Bell wakes one waiter. Rings that come while it is busy count as one.
+type Bell chan struct{}
+
+// NewBell returns a silent bell.
+func NewBell() Bell { return make(Bell, 1) }
+
+// Ring never blocks.
+func (b Bell) Ring() {
+	select {
+	case b <- struct{}{}:
+	default:
+	}
+}
+
+// Loop repeats a step, and outlasts its failures.
+type Loop struct {
+	// Job names the step in the log.
+	Job string
+	Log *slog.Logger
+	// The step runs when Bell rings, and otherwise after Poll.
+	Bell Bell
+	Poll time.Duration
+	// Rest is the shortest pause. Under load it turns many small steps into one batch.
+	Rest time.Duration
+	// Timeout defaults to stepTimeout.
+	Timeout time.Duration
+}
+
+// Run returns when ctx ends. A step that reports more is repeated at once.
+func (l Loop) Run(ctx context.Context, step func(context.Context) (more bool, err error)) {
+	for failures := 0; ctx.Err() == nil; {
+		bounded, cancel := context.WithTimeout(ctx, max(l.Timeout, stepTimeout))
+		more, err := step(bounded)
+		cancel()
+		switch {
+		case ctx.Err() != nil:
+		case err != nil:
+			if failures++; failures%60 == 1 {
+				l.Log.WarnContext(ctx, "writegate: "+l.Job+" failed, and will be tried again", "error", err)
+			}
+			backoff.Sleep(ctx, backoff.Delay(failures, 50*time.Millisecond, max(time.Second, l.Rest)))
+		case more:
+			failures = 0
+		default:
+			failures = 0
+			l.wait(ctx)
+		}
+	}
+}
+
+func (l Loop) wait(ctx context.Context) {
+	backoff.Sleep(ctx, l.Rest)
+	select {
+	case <-l.Bell:
+	case <-time.After(l.Poll - l.Rest):
+	case <-ctx.Done():
+	}
+}

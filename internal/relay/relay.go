@@ -1,0 +1,205 @@
+// Package relay numbers committed events, delivers them to sinks, and tells this
+// node what has changed. Every loop polls; hints only wake it early.
+package relay
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"log/slog"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/writegate/writegate/internal/backoff"
+	"github.com/writegate/writegate/internal/driver"
+	"github.com/writegate/writegate/internal/safely"
+)
+
+// A hint is one of these, followed by the id of the node that sent it.
+const (
+	hintCommitted = "committed " // The sender cannot relay what it has written.
+	hintNumbered  = "numbered "
+)
+
+// rest is the pause between two numberings or hints.
+const rest = 8 * time.Millisecond
+
+// Broker carries hints.
+type Broker interface {
+	Announce(ctx context.Context, hint string) error
+	Listen(ctx context.Context, hear func(hint string)) error
+}
+
+// Follower is a part of this node that acts on ticks.
+type Follower interface {
+	// Following reports whether ticks are of any use to it now.
+	Following() bool
+	// Follow gets each reading, which began at asked. If gap is true, anything may
+	// have changed before t.From.
+	Follow(t driver.Ticks, gap bool, asked time.Time)
+	// Lost says that ticks cannot be read for now.
+	Lost()
+}
+
+// Config has no defaults.
+type Config struct {
+	Store     driver.EventStore
+	Broker    Broker
+	Log       *slog.Logger
+	Followers []Follower
+	Sinks     map[string]Sink
+	Policy    Policy
+	Poll      time.Duration
+	Retention driver.Retention
+}
+
+// Relay is one node's share of the work.
+type Relay struct {
+	Config
+	node                        string
+	toNumber, toFollow, toShout Bell
+	couriers                    []*courier
+}
+
+// New starts no goroutine.
+func New(c Config) *Relay {
+	r := &Relay{Config: c, node: rand.Text(), toNumber: NewBell(), toFollow: NewBell(), toShout: NewBell()}
+	for name, sink := range c.Sinks {
+		r.couriers = append(r.couriers, &courier{Config: &r.Config, name: name, sink: sink, bell: NewBell()})
+	}
+	return r
+}
+
+// Committed says that this node has added to the outbox.
+func (r *Relay) Committed() {
+	if r.Store.CanRelay() {
+		r.toNumber.Ring()
+	} else {
+		r.toShout.Ring()
+	}
+}
+
+// Run returns when ctx ends. Calls must not overlap.
+func (r *Relay) Run(ctx context.Context) {
+	jobs := []func(context.Context){r.follow, r.announce, r.listen}
+	if r.Store.CanRelay() {
+		jobs = append(jobs, r.number, r.prune)
+		for _, c := range r.couriers {
+			jobs = append(jobs, c.run)
+		}
+	} else if len(r.Sinks) > 0 {
+		r.Log.WarnContext(ctx, "writegate: this node lacks the owner role, so its sinks get only Direct events; give the same sinks to a node that has it")
+	}
+	var wg sync.WaitGroup
+	for _, job := range jobs {
+		wg.Go(func() { job(ctx) })
+	}
+	wg.Wait()
+}
+
+func (r *Relay) number(ctx context.Context) {
+	registered, begun := len(r.Sinks) == 0, false
+	Loop{Job: "numbering events", Log: r.Log, Bell: r.toNumber, Poll: r.Poll, Rest: rest}.Run(ctx, func(ctx context.Context) (bool, error) {
+		// First, or the events that waited for this start would pass the sinks by.
+		if !registered {
+			if err := r.Store.RegisterSinks(ctx, slices.Sorted(maps.Keys(r.Sinks))); err != nil {
+				return false, err
+			}
+			registered = true
+		}
+		rows, more, err := r.Store.NumberEvents(ctx, driver.Batch{Events: 2000, Bytes: 8 << 20})
+		// The first pass is news too: caches wait to hear that some node relays.
+		if err == nil && (rows > 0 || !begun) {
+			begun = true
+			r.toFollow.Ring()
+			r.toShout.Ring()
+			for _, c := range r.couriers {
+				c.bell.Ring()
+			}
+		}
+		return more, err
+	})
+}
+
+func (r *Relay) follow(ctx context.Context) {
+	lost := func() {
+		for _, f := range r.Followers {
+			f.Lost()
+		}
+	}
+	defer lost()
+	var last driver.Ticks
+	Loop{Job: "following changes", Log: r.Log, Bell: r.toFollow, Poll: r.Poll, Rest: time.Millisecond}.Run(ctx, func(ctx context.Context) (bool, error) {
+		if !slices.ContainsFunc(r.Followers, Follower.Following) {
+			return false, nil
+		}
+		asked := time.Now()
+		t, err := r.Store.ReadTicks(ctx, last.To)
+		if err != nil {
+			lost()
+			return false, err
+		}
+		for _, f := range r.Followers {
+			f.Follow(t, t.From != last.To || t.Database != last.Database, asked)
+		}
+		last = t
+		return false, nil
+	})
+}
+
+func (r *Relay) announce(ctx context.Context) {
+	hint := hintCommitted + r.node
+	if r.Store.CanRelay() {
+		hint = hintNumbered + r.node
+	}
+	for failing := false; backoff.Sleep(ctx, rest); {
+		select {
+		case <-r.toShout:
+		case <-ctx.Done():
+			return
+		}
+		bounded, cancel := context.WithTimeout(ctx, time.Second)
+		err := safely.Call(func() error { return r.Broker.Announce(bounded, hint) })
+		cancel()
+		if err != nil && !failing && ctx.Err() == nil {
+			r.Log.WarnContext(ctx, "writegate: a hint was not sent; other nodes will find the events by polling", "error", err)
+		}
+		failing = err != nil
+	}
+}
+
+func (r *Relay) listen(ctx context.Context) {
+	for failures := 1; ; failures++ {
+		began := time.Now()
+		err := safely.Call(func() error { return r.Broker.Listen(ctx, r.hear) })
+		if ctx.Err() != nil || errors.Is(err, errors.ErrUnsupported) {
+			return
+		}
+		if time.Since(began) > time.Minute {
+			failures = 1
+		}
+		r.Log.WarnContext(ctx, "writegate: listening for hints failed; polling goes on", "error", err)
+		if !backoff.Sleep(ctx, backoff.Delay(failures, 200*time.Millisecond, 10*time.Second)) {
+			return
+		}
+	}
+}
+
+func (r *Relay) hear(hint string) {
+	switch {
+	case strings.HasSuffix(hint, r.node):
+	case strings.HasPrefix(hint, hintCommitted):
+		r.toNumber.Ring()
+	default:
+		r.toFollow.Ring()
+	}
+}
+
+func (r *Relay) prune(ctx context.Context) {
+	every := max(min(time.Minute, r.Retention.Events, r.Retention.Audit), r.Poll)
+	Loop{Job: "deleting old events and audit rows", Log: r.Log, Poll: every, Rest: every, Timeout: 10 * time.Minute}.
+		Run(ctx, func(ctx context.Context) (bool, error) { return false, r.Store.Prune(ctx, r.Retention) })
+}

@@ -1,0 +1,256 @@
+package stream
+
+import (
+	"context"
+	"math/rand/v2"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/writegate/writegate/internal/driver"
+	"github.com/writegate/writegate/internal/relay"
+)
+
+// Grant is what a stream's checks have established.
+type Grant struct {
+	Tenant, Session string
+	// Caller names the actor, or the address of an anonymous one.
+	Caller string
+	// Permit runs the checks again, for these channels.
+	Permit func(ctx context.Context, channels []string) error
+	// RecheckEvery is the longest time between two checks.
+	RecheckEvery time.Duration
+}
+
+// Kind says what an Update is.
+type Kind string
+
+// The kinds of update.
+const (
+	// Subscribed comes first in a channel, unless Reset does.
+	Subscribed Kind = "subscribed"
+	// Reset says that events may have been missed. Those that follow are complete.
+	Reset Kind = "reset"
+	Event Kind = "event"
+)
+
+// Update is something to tell the client. Only an Event has more than its Channel.
+type Update struct {
+	Kind Kind
+	driver.Event
+	// Cursor resumes all of the viewer's channels behind this update.
+	Cursor string
+}
+
+// Viewer is one client's place in its channels. One goroutine uses it.
+type Viewer struct {
+	Grant
+	hub           *Hub
+	bell          relay.Bell
+	subscriptions []*subscription
+	recheck       *time.Timer
+	checkDue      atomic.Bool
+	ended         atomic.Pointer[error]
+}
+
+type subscription struct {
+	viewer   *Viewer
+	feed     *feed
+	position atomic.Int64
+	// owed is the update that must come before any event.
+	owed Kind
+}
+
+// Open returns a viewer of channels that have been permitted. Close it.
+func (h *Hub) Open(ctx context.Context, g Grant, channels []string, cursor string) (*Viewer, error) {
+	v := &Viewer{Grant: g, hub: h, bell: relay.NewBell()}
+	if err := h.admit(ctx, v); err != nil {
+		return nil, err
+	}
+	v.recheck = time.AfterFunc(v.untilRecheck(), func() {
+		v.checkDue.Store(true)
+		v.bell.Ring()
+	})
+	if err := v.join(ctx, channels, cursor); err != nil {
+		v.Close()
+		return nil, err
+	}
+	return v, nil
+}
+
+func (h *Hub) admit(ctx context.Context, v *Viewer) error {
+	var started chan struct{}
+	h.locked(func() { started = h.started })
+	select {
+	case <-started:
+	case <-time.After(startPatience):
+		h.log.WarnContext(ctx, "writegate: a stream was turned away", "error", ErrStopped)
+	case <-ctx.Done():
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if !h.running {
+		return ErrStopped
+	}
+	h.viewers[v] = struct{}{}
+	return nil
+}
+
+// untilRecheck varies, so that streams which opened together are not checked together.
+func (v *Viewer) untilRecheck() time.Duration { return v.RecheckEvery - rand.N(v.RecheckEvery/4) }
+
+func (v *Viewer) end(why error) {
+	v.ended.CompareAndSwap(nil, &why)
+	v.bell.Ring()
+}
+
+// Close frees the viewer.
+func (v *Viewer) Close() {
+	v.recheck.Stop()
+	v.hub.locked(func() {
+		for _, s := range v.subscriptions {
+			v.hub.detach(s)
+		}
+		delete(v.hub.viewers, v)
+	})
+}
+
+// Channels names the viewer's channels.
+func (v *Viewer) Channels() (names []string) {
+	for _, s := range v.subscriptions {
+		names = append(names, s.feed.channel.Name)
+	}
+	return names
+}
+
+// Subscribe adds a channel, if it is permitted. For one that the viewer has, it
+// only confirms that: starting over would repeat or skip events.
+func (v *Viewer) Subscribe(ctx context.Context, channel, cursor string) error {
+	if i := slices.Index(v.Channels(), channel); i >= 0 {
+		if s := v.subscriptions[i]; s.owed == "" {
+			s.owed = Subscribed
+		}
+		v.bell.Ring()
+		return nil
+	}
+	if err := v.Permit(ctx, []string{channel}); err != nil {
+		return err
+	}
+	err := v.join(ctx, []string{channel}, cursor)
+	if err != nil {
+		v.Unsubscribe(channel)
+	}
+	return err
+}
+
+// Unsubscribe drops a channel, if the viewer has it.
+func (v *Viewer) Unsubscribe(channel string) {
+	if i := slices.Index(v.Channels(), channel); i >= 0 {
+		v.hub.locked(func() { v.hub.detach(v.subscriptions[i]) })
+		v.subscriptions = slices.Delete(v.subscriptions, i, i+1)
+	}
+}
+
+// join attaches before it reads the heads, so that each later event either is
+// below its head or makes the feed stale.
+func (v *Viewer) join(ctx context.Context, channels []string, cursor string) error {
+	h, first := v.hub, len(v.subscriptions)
+	marks := make([]driver.Mark, len(channels))
+	h.locked(func() {
+		for i, name := range channels {
+			s := &subscription{viewer: v}
+			marks[i].Channel = driver.Channel{Tenant: v.Tenant, Name: name}
+			h.attach(s, marks[i].Channel)
+			v.subscriptions = append(v.subscriptions, s)
+		}
+	})
+	pages, err := h.read(ctx, marks, driver.Batch{})
+	if err != nil {
+		return err
+	}
+	positions := parseCursor(cursor)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for i, s := range v.subscriptions[first:] {
+		p, f := pages[i], s.feed
+		position, known := positions[f.key]
+		if s.owed = Subscribed; cursor == "" {
+			position = p.Head
+		} else if !known || position < p.Trimmed || position > p.Head {
+			position, s.owed = p.Head, Reset
+		}
+		s.position.Store(position)
+		if !f.placed {
+			f.placed, f.start, f.end = true, p.Head, p.Head
+			h.bell.Ring()
+		}
+	}
+	v.bell.Ring()
+	return nil
+}
+
+// Ready yields whenever Take may have something.
+func (v *Viewer) Ready() <-chan struct{} { return v.bell }
+
+// Take returns a bounded batch of updates, possibly none. An error ends the stream.
+func (v *Viewer) Take(ctx context.Context) (updates []Update, err error) {
+	if why := v.ended.Load(); why != nil {
+		return nil, *why
+	}
+	if v.checkDue.Swap(false) {
+		if err := v.Permit(ctx, v.Channels()); err != nil {
+			return nil, err
+		}
+		v.recheck.Reset(v.untilRecheck())
+	}
+	most := driver.Batch{Events: max(500/max(len(v.subscriptions), 1), 1), Bytes: (256 << 10) / max(len(v.subscriptions), 1)}
+	for _, s := range v.subscriptions {
+		events, err := v.next(ctx, s, most)
+		if err != nil {
+			return nil, err
+		}
+		if kind := s.owed; kind != "" {
+			s.owed = ""
+			updates = append(updates, Update{kind, driver.Event{Channel: s.feed.channel.Name}, v.cursor()})
+		}
+		for _, e := range events {
+			s.position.Store(e.Position)
+			updates = append(updates, Update{Event, e.Event, v.cursor()})
+		}
+	}
+	if len(updates) > 0 {
+		v.bell.Ring() // There may be more.
+	}
+	return updates, nil
+}
+
+func (v *Viewer) next(ctx context.Context, s *subscription, most driver.Batch) (events []driver.Numbered, err error) {
+	position, ok := s.position.Load(), false
+	if v.hub.locked(func() { events, ok = s.feed.behind(position, most) }); ok {
+		return events, nil
+	}
+	pages, err := v.hub.read(ctx, []driver.Mark{{Channel: s.feed.channel, Position: position}}, most)
+	if err != nil {
+		return nil, err
+	}
+	p := pages[0]
+	if expired(p, position) {
+		s.position.Store(p.Head)
+		s.owed = Reset
+		return nil, nil
+	}
+	s.position.Store(max(position, p.Base))
+	return p.Events, nil
+}
+
+// cursor leaves out a channel that is still owed its reset, so that a client which
+// is cut off before it gets one then.
+func (v *Viewer) cursor() string {
+	cursor := make([]byte, 0, 2*partLength+1)
+	for _, s := range v.subscriptions {
+		if s.owed != Reset {
+			cursor = appendPart(cursor, s.feed.key, s.position.Load())
+		}
+	}
+	return string(cursor)
+}

@@ -1,0 +1,138 @@
+package postgres
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/writegate/writegate/internal/driver"
+)
+
+func (s *store) CanRelay() bool { return s.owner != nil }
+
+func (s *store) NumberEvents(ctx context.Context, most driver.Batch) (rows int, more bool, err error) {
+	err = s.control(ctx, s.owner, func(b *pgx.Batch) {
+		b.Queue(s.sql(`SELECT * FROM @schema@.number_events($1::integer, $2::integer)`), most.Events, most.Bytes).QueryRow(into(&rows, &more))
+	})
+	return rows, more, err
+}
+
+// watch is control for what streams and caches read. It prefers the pool that
+// running actions do not fill.
+func (s *store) watch(ctx context.Context, queue func(*pgx.Batch)) error {
+	return s.control(ctx, cmp.Or(s.owner, s.app), queue)
+}
+
+const readTicksSQL = `
+SELECT id::text, since, tick, @schema@.in_micros(clock_timestamp() - drained_at),
+	ARRAY(SELECT DISTINCT unnest(channels) FROM @schema@.ticks t WHERE t.tick > since),
+	ARRAY(SELECT DISTINCT unnest(tags) FROM @schema@.ticks t WHERE t.tick > since)
+FROM (SELECT *, least(greatest($1::bigint, tick - $2::bigint, 0), tick) AS since FROM @schema@.relay LIMIT 1) r`
+
+func (s *store) ReadTicks(ctx context.Context, after int64) (t driver.Ticks, err error) {
+	var lag int64
+	err = s.watch(ctx, func(b *pgx.Batch) {
+		b.Queue(s.sql(readTicksSQL), after, driver.KeptTicks).QueryRow(into(&t.Database, &t.From, &t.To, &lag, &t.Channels, &t.Tags))
+	})
+	// A server's clock that was set back proves nothing about the present.
+	t.Lag = micros(lag).Abs()
+	return t, err
+}
+
+const readChannelsSQL = `SELECT * FROM @schema@.read_channels($1::text[], $2::text[], $3::bigint[], $4::integer, $5::integer)`
+
+func (s *store) ReadChannels(ctx context.Context, from []driver.Mark, most driver.Batch) ([]driver.Page, error) {
+	tenants, names, after := make([]string, len(from)), make([]string, len(from)), make([]int64, len(from))
+	for i, m := range from {
+		tenants[i], names[i], after[i] = m.Tenant, m.Name, m.Position
+	}
+	pages := make([]driver.Page, len(from))
+	err := s.watch(ctx, func(b *pgx.Batch) {
+		b.Queue(s.sql(readChannelsSQL), tenants, names, after, most.Events, most.Bytes).Query(func(rows pgx.Rows) error {
+			var i int
+			var p driver.Page
+			var e driver.Numbered
+			_, err := pgx.ForEachRow(rows, []any{&i, &p.Base, &p.Trimmed, &p.Head, &e.Position, &e.ID, &e.Name, &e.Data}, func() error {
+				if p.Events, e.Channel = pages[i].Events, names[i]; e.ID != "" {
+					p.Events = append(p.Events, e)
+				}
+				pages[i] = p
+				return nil
+			})
+			return err
+		})
+	})
+	return pages, err
+}
+
+const endedSessionsSQL = `
+SELECT asked, s.revoked_at IS NOT NULL FROM unnest($1::text[]) asked LEFT JOIN @schema@.sessions s ON s.id = asked
+WHERE s.id IS NULL OR NOT @schema@.is_live(s)`
+
+func (s *store) EndedSessions(ctx context.Context, ids []string) (map[string]bool, error) {
+	ended := map[string]bool{}
+	err := s.watch(ctx, func(b *pgx.Batch) {
+		b.Queue(s.sql(endedSessionsSQL), ids).Query(func(rows pgx.Rows) error {
+			var id string
+			var revoked bool
+			_, err := pgx.ForEachRow(rows, []any{&id, &revoked}, func() error {
+				ended[id] = revoked
+				return nil
+			})
+			return err
+		})
+	})
+	return ended, err
+}
+
+const forgetChannelsSQL = `
+WITH gone AS (
+	DELETE FROM @schema@.channels WHERE ctid = ANY (ARRAY(SELECT ctid FROM @schema@.channels
+		WHERE oldest_at IS NULL AND used_at < now() - @schema@.micros($1::bigint) LIMIT $2::integer))
+	RETURNING head
+), noted AS (
+	UPDATE @schema@.relay SET channel_floor = (SELECT max(head) FROM gone) WHERE channel_floor < (SELECT max(head) FROM gone)
+) SELECT count(*) = $2::integer FROM gone`
+
+const pruneTicksSQL = `
+WITH gone AS (
+	DELETE FROM @schema@.ticks WHERE tick <= least((SELECT tick - $1::bigint FROM @schema@.relay),
+		(SELECT min(tick) - 1 + $2::integer FROM @schema@.ticks))
+	RETURNING tick
+) SELECT count(*) = $2::integer FROM gone`
+
+func (s *store) Prune(ctx context.Context, r driver.Retention) error {
+	for _, step := range []struct {
+		what, query string
+		keep        int64
+	}{
+		{"events", `SELECT @schema@.prune_events($1::bigint, $2::integer)`, r.Events.Microseconds()},
+		{"channels", forgetChannelsSQL, r.Channels.Microseconds()},
+		{"ticks", pruneTicksSQL, driver.KeptTicks},
+	} {
+		for more := true; more; {
+			if err := s.underRelayLock(ctx, func(b *pgx.Batch) {
+				b.Queue(s.sql(step.query), step.keep, sweepBatch).QueryRow(into(&more))
+			}); err != nil {
+				return fmt.Errorf("pruning %s: %w", step.what, err)
+			}
+		}
+	}
+	for from := new(""); from != nil; {
+		if err := s.control(ctx, s.owner, func(b *pgx.Batch) {
+			b.Queue(s.sql(`SELECT @schema@.prune_audit($1::text, $2::bigint, $3::integer)`), *from, r.Audit.Microseconds(), sweepBatch).QueryRow(into(&from))
+		}); err != nil {
+			return fmt.Errorf("pruning audit: %w", err)
+		}
+	}
+	return nil
+}
+
+func (s *store) underRelayLock(ctx context.Context, queue func(*pgx.Batch)) error {
+	return s.control(ctx, s.owner, func(b *pgx.Batch) {
+		b.Queue(s.sql(`SELECT @schema@.lock_relay()`))
+		queue(b)
+	})
+}

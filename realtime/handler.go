@@ -1,0 +1,171 @@
+package realtime
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/writegate/writegate"
+	"github.com/writegate/writegate/httpgate"
+	"github.com/writegate/writegate/internal/forwarded"
+	"github.com/writegate/writegate/internal/stream"
+)
+
+// The codes that only streams have.
+const (
+	codeTooManyStreams  writegate.Code = "too_many_streams"
+	codeTooManyChannels writegate.Code = "too_many_channels"
+	codeShuttingDown    writegate.Code = "shutting_down"
+)
+
+// Handler is a stream as an http.Handler.
+//
+// It reads two query parameters itself: cursor, which Last-Event-ID overrides, and
+// channel, which may be repeated. The others are the stream's input.
+type Handler[In any] struct {
+	hub          *Hub
+	open         stream.Opener[writegate.Envelope[In], writegate.Meta]
+	authenticate httpgate.Authenticator
+}
+
+// Handle returns the handler of a stream.
+func Handle[In any](hub *Hub, s *writegate.Stream[In]) Handler[In] {
+	return Handler[In]{hub: hub, open: stream.Unseal[writegate.Envelope[In], writegate.Meta](s)}
+}
+
+// WithAuthenticator returns a copy with the application's own authenticator. That
+// is asked again at each recheck, so a stream ends with its credentials.
+func (h Handler[In]) WithAuthenticator(a httpgate.Authenticator) Handler[In] {
+	h.authenticate = a
+	return h
+}
+
+// ServeHTTP returns when the stream has ended.
+func (h Handler[In]) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	socket := strings.EqualFold(r.Header.Get("Upgrade"), "websocket")
+	viewer, leave, err := h.admit(w, r, socket)
+	defer leave()
+	switch {
+	case err != nil && !transient(explain(err)):
+		httpgate.Problem(w, err)
+	case socket:
+		h.hub.serveSocket(w, r, viewer, err)
+	default:
+		h.hub.serveSSE(w, r, viewer, err)
+	}
+}
+
+func (h Handler[In]) admit(w http.ResponseWriter, r *http.Request, socket bool) (viewer *stream.Viewer, leave func(), err error) {
+	w.Header().Set("Cache-Control", "no-store")
+	leave = func() { h.hub.count(-1) }
+	full := &writegate.Error{Code: codeTooManyStreams, Status: http.StatusTooManyRequests, RetryAfter: 5 * time.Second}
+	if !h.hub.count(1) {
+		return nil, leave, full
+	}
+	e, req, err := h.read(r)
+	if err != nil {
+		return nil, leave, err
+	}
+	req.NeedOrigin = socket
+	viewer, meta, err := h.open(r.Context(), e, req)
+	w.Header().Set("X-Request-Id", meta.RequestID)
+	w.Header().Set("Content-Language", meta.Locale)
+	if meta.Cookie != nil {
+		http.SetCookie(w, meta.Cookie)
+	}
+	if err != nil {
+		return nil, leave, err
+	}
+	if !h.hub.countFor(viewer.Caller, 1) {
+		err = full
+	}
+	return viewer, func() {
+		viewer.Close()
+		h.hub.countFor(viewer.Caller, -1)
+		h.hub.count(-1)
+	}, err
+}
+
+func (h Handler[In]) read(r *http.Request) (e writegate.Envelope[In], req stream.Request, err error) {
+	query, err := url.ParseQuery(r.URL.RawQuery)
+	switch {
+	case r.Method != http.MethodGet:
+		return e, req, (&writegate.Error{Code: writegate.CodeMethodNotAllowed, Status: http.StatusMethodNotAllowed}).With("allow", http.MethodGet)
+	case err != nil:
+		return e, req, &writegate.Error{Code: writegate.CodeInputInvalid, Status: http.StatusBadRequest, Message: "The query string is malformed."}
+	case len(query["channel"]) > h.hub.config.MaxChannels:
+		return e, req, h.hub.tooManyChannels()
+	}
+	// A browser that reconnects keeps its first URL, whose cursor is old by then.
+	req = stream.Request{Channels: query["channel"], Cursor: cmp.Or(r.Header.Get("Last-Event-ID"), query.Get("cursor"))}
+	query.Del("channel")
+	query.Del("cursor")
+	e = writegate.Envelope[In]{Method: r.Method, Header: r.Header, Peer: forwarded.Parse(r.RemoteAddr), PathValue: r.PathValue, Query: query.Encode()}
+	if h.authenticate != nil {
+		e.Authenticate = func(ctx context.Context, _ []byte) (writegate.Identity, error) {
+			return h.authenticate(r.WithContext(ctx))
+		}
+	}
+	return e, req, nil
+}
+
+func (h *Hub) tooManyChannels() error {
+	e := &writegate.Error{Code: codeTooManyChannels, Status: http.StatusBadRequest, Message: "The stream has too many channels."}
+	return e.With("limit", h.config.MaxChannels)
+}
+
+// explain gives a code to whatever ends a stream.
+func explain(err error) *writegate.Error {
+	if e, ok := errors.AsType[*writegate.Error](err); ok {
+		return e
+	}
+	switch {
+	case errors.Is(err, stream.ErrRevoked):
+		return &writegate.Error{Code: writegate.CodeSessionRevoked, Status: http.StatusUnauthorized}
+	case errors.Is(err, stream.ErrExpired):
+		return &writegate.Error{Code: writegate.CodeSessionExpired, Status: http.StatusUnauthorized}
+	case errors.Is(err, stream.ErrStopped):
+		return &writegate.Error{Code: codeShuttingDown, Status: http.StatusServiceUnavailable}
+	}
+	return &writegate.Error{Code: writegate.CodeStoreUnavailable, Status: http.StatusServiceUnavailable}
+}
+
+// transient reports whether the client should come back.
+func transient(e *writegate.Error) bool {
+	return e.Retryable || e.Status == http.StatusTooManyRequests || e.Status >= http.StatusInternalServerError
+}
+
+// transport is what SSE and WebSocket do differently.
+type transport interface {
+	send(updates []stream.Update) error
+	heartbeat() error
+}
+
+// pump serves a viewer until something ends the stream. Commands run here too,
+// because a viewer belongs to one goroutine.
+func (h *Hub) pump(ctx context.Context, v *stream.Viewer, t transport, commands <-chan func() error) (err error) {
+	beat := time.NewTicker(h.config.Heartbeat)
+	defer beat.Stop()
+	for err == nil {
+		select {
+		case <-v.Ready():
+			var updates []stream.Update
+			if updates, err = v.Take(ctx); len(updates) > 0 {
+				err = t.send(updates)
+			}
+		case command := <-commands:
+			err = command()
+		case <-beat.C:
+			err = t.heartbeat()
+		case <-h.closed:
+			err = stream.ErrStopped
+		case <-ctx.Done():
+			err = context.Cause(ctx)
+		}
+	}
+	return err
+}

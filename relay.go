@@ -1,0 +1,189 @@
+package writegate
+
+import (
+	"context"
+	"encoding/base64"
+	"strings"
+	"time"
+
+	"github.com/writegate/writegate/internal/decode"
+	"github.com/writegate/writegate/internal/driver"
+	"github.com/writegate/writegate/internal/text"
+)
+
+// PendingDelivery is a channel in which a sink is owed events, and the first of them.
+type PendingDelivery struct {
+	Sink string `json:"sink"`
+	// Tenant is empty for the events of NoTenant actions.
+	Tenant   string `json:"tenant"`
+	Channel  string `json:"channel"`
+	EventID  string `json:"event_id"`
+	Name     string `json:"name"`
+	Position int64  `json:"position"`
+	// Since is when the event was written.
+	Since time.Time `json:"since"`
+	// Waiting counts this event and those behind it.
+	Waiting  int64  `json:"waiting"`
+	Attempts int    `json:"attempts"`
+	Parked   bool   `json:"parked"`
+	Error    string `json:"error,omitempty"`
+	// NextTry is zero after ErrUndeliverable.
+	NextTry time.Time `json:"next_try,omitzero"`
+}
+
+// DeliveryFilter selects pending deliveries. An empty field matches all.
+type DeliveryFilter struct {
+	Sink    string `json:"sink,omitempty"`
+	Tenant  string `json:"tenant,omitempty"`
+	Channel string `json:"channel,omitempty"`
+	// EventID matches only the first event that a channel is waiting on.
+	EventID string `json:"event_id,omitempty"`
+	// Parked leaves out the deliveries that are not.
+	Parked bool `json:"parked,omitempty"`
+}
+
+func (f DeliveryFilter) checked() (driver.DeliveryFilter, error) {
+	for _, field := range [][2]string{{"sink", f.Sink}, {"tenant", f.Tenant}, {"channel", f.Channel}, {"event_id", f.EventID}} {
+		if err := checkName(field[0], field[1], maxChannel); err != nil && field[1] != "" {
+			return driver.DeliveryFilter{}, classify(err)
+		}
+	}
+	id := strings.ToLower(f.EventID)
+	return driver.DeliveryFilter{Sink: f.Sink, Tenant: f.Tenant, Channel: f.Channel, EventID: id, OnlyParked: f.Parked}, nil
+}
+
+// DeliveryQuery selects a page of pending deliveries.
+type DeliveryQuery struct {
+	DeliveryFilter
+	// Cursor is empty for the first page.
+	Cursor string
+	// Limit defaults to 100, and is at most 1,000.
+	Limit int
+}
+
+// Deliveries returns a page of pending deliveries across all tenants, and the
+// cursor of the next page, which is empty after the last. Like the other operator
+// functions it authorizes nothing, and needs the owner role on PostgreSQL.
+func (g *Gate) Deliveries(ctx context.Context, q DeliveryQuery) (list []PendingDelivery, next string, err error) {
+	filter, err := q.checked()
+	if err != nil {
+		return nil, "", err
+	}
+	after, ok := readDeliveryCursor(q.Cursor)
+	if !ok {
+		return nil, "", classify(invalidField("cursor", Code(decode.Malformed)))
+	}
+	limit := 100
+	if q.Limit > 0 {
+		limit = min(q.Limit, 1000)
+	}
+	found, err := g.store.ListDeliveries(ctx, filter, after, limit+1)
+	if err != nil {
+		return nil, "", coded(err)
+	}
+	if len(found) > limit {
+		found = found[:limit]
+		last := found[limit-1]
+		next = base64.RawURLEncoding.EncodeToString([]byte(last.Tenant + "\n" + last.Name + "\n" + last.Sink))
+	}
+	for _, d := range found {
+		list = append(list, PendingDelivery{
+			Sink: d.Sink, Tenant: offShelf(d.Tenant), Channel: d.Name, EventID: d.EventID, Name: d.EventName, Position: d.Position + 1,
+			Since: d.Since.UTC(), Waiting: d.Waiting, Attempts: d.Attempts, Parked: d.Parked, Error: d.Error, NextTry: d.Due.UTC(),
+		})
+	}
+	return list, next, nil
+}
+
+func readDeliveryCursor(cursor string) (after driver.Delivery, ok bool) {
+	raw, err := base64.RawURLEncoding.DecodeString(cursor)
+	parts := strings.SplitN(string(raw), "\n", 3)
+	if err != nil || len(parts) != 3 || !text.Valid(string(raw)) {
+		return after, cursor == ""
+	}
+	after.Tenant, after.Name, after.Sink = parts[0], parts[1], parts[2]
+	return after, true
+}
+
+// EventBacklog is the work that the relay has before it.
+type EventBacklog struct {
+	// Unnumbered counts the events and invalidations that no relay has seen yet, and
+	// Age is that of the oldest. If they grow, no node with the owner role is running.
+	Unnumbered int64         `json:"unnumbered"`
+	Age        time.Duration `json:"age_ns"`
+	Sinks      []SinkBacklog `json:"sinks"`
+}
+
+// SinkBacklog is what one sink is owed.
+type SinkBacklog struct {
+	Name     string `json:"name"`
+	Events   int64  `json:"events"`
+	Channels int64  `json:"channels"`
+	// Parked counts the channels whose first event is.
+	Parked int64 `json:"parked"`
+	// Age is that of the oldest event.
+	Age time.Duration `json:"age_ns"`
+}
+
+// EventBacklog measures the backlog, across all tenants.
+func (g *Gate) EventBacklog(ctx context.Context) (EventBacklog, error) {
+	found, err := g.store.EventBacklog(ctx)
+	if err != nil {
+		return EventBacklog{}, coded(err)
+	}
+	b := EventBacklog{found.Unnumbered, found.Age, make([]SinkBacklog, len(found.Sinks))}
+	for i, s := range found.Sinks {
+		b.Sinks[i] = SinkBacklog(s)
+	}
+	return b, nil
+}
+
+// RetryDeliveries has the matching deliveries tried at once, with their failures
+// forgotten, and counts them. An audit row that names the operator commits with it.
+//
+// It has a transaction of its own, as do DiscardDeliveries and RemoveSink. An action
+// that calls them needs Transaction.None, or on SQLite it would wait for itself.
+func (g *Gate) RetryDeliveries(ctx context.Context, operator Actor, f DeliveryFilter) (int, error) {
+	return g.mendDeliveries(ctx, operator, "retry", driver.RetryDelivery, f)
+}
+
+// DiscardDeliveries gives up each matching event that is parked, and counts them.
+// Its sink never gets it, and goes on with the channel's next event.
+func (g *Gate) DiscardDeliveries(ctx context.Context, operator Actor, f DeliveryFilter) (int, error) {
+	f.Parked = true
+	return g.mendDeliveries(ctx, operator, "discard", driver.DiscardDelivery, f)
+}
+
+// RemoveSink forgets a sink that no node has any more, and counts the channels in
+// which it was still owed events. Until then those events are kept for it.
+func (g *Gate) RemoveSink(ctx context.Context, operator Actor, name string) (int, error) {
+	if err := checkName("sink", name, maxName); err != nil {
+		return 0, classify(err)
+	}
+	return g.mendDeliveries(ctx, operator, "remove_sink", driver.RemoveSink, DeliveryFilter{Sink: name})
+}
+
+func (g *Gate) mendDeliveries(ctx context.Context, operator Actor, verb string, how driver.Remedy, f DeliveryFilter) (int, error) {
+	if err := checkName("operator", operator.ID, maxName); err != nil {
+		return 0, classify(err)
+	}
+	if err := operator.check(); err != nil {
+		return 0, err
+	}
+	filter, err := f.checked()
+	if err != nil {
+		return 0, err
+	}
+	changes, err := g.encodeChanges(f)
+	if err != nil {
+		return 0, err
+	}
+	n, err := g.store.MendDeliveries(ctx, how, filter, driver.Audit{
+		RequestID: requestID(""), Action: "writegate.events." + verb, Actor: driver.Actor(operator),
+		ResourceType: "sink", ResourceID: f.Sink, Outcome: "committed", Changes: changes,
+	})
+	if err != nil {
+		return 0, coded(err)
+	}
+	return n, nil
+}

@@ -1,0 +1,155 @@
+package writegate
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/writegate/writegate/internal/forwarded"
+	"github.com/writegate/writegate/internal/stream"
+)
+
+// StreamSpec describes who may watch which of a tenant's channels. Name and
+// Authorize are required. The fields that a Spec has too mean the same here.
+type StreamSpec[In any] struct {
+	Name           string
+	Authentication Authentication
+	Scope          Scope
+	Parse          func(context.Context, *Call, *In) error
+	Tenant         func(context.Context, *Call, In) (string, error)
+	// RateLimit counts new streams.
+	RateLimit *RateLimit[In]
+
+	// Channel names the stream's only channel. Without it, the client names channels.
+	Channel func(In) string
+	// Authorize allows one channel by returning nil. It runs for each subscription,
+	// and again at intervals, when a refusal closes the stream.
+	Authorize func(ctx context.Context, call *Call, in In, channel string) error
+	// RecheckEvery is the longest time between two runs of the application's
+	// authenticator, the policy and Authorize. Default 30 seconds. The session is
+	// checked every second.
+	RecheckEvery time.Duration
+}
+
+// streamSeal gives package realtime its way in without exporting one.
+type streamSeal[In any] = stream.Seal[Envelope[In], Meta]
+
+// Stream is a checked StreamSpec. Package realtime serves it.
+type Stream[In any] struct {
+	streamSeal[In]
+	spec StreamSpec[In]
+	// action runs the checks, so that streams and actions have one set of rules.
+	action *Action[In, permitted[In]]
+}
+
+// permitted is what the checks of a stream have found.
+type permitted[In any] struct {
+	in              In
+	actor           Actor
+	session, tenant string
+}
+
+// DefineStream checks a StreamSpec and returns its stream. Streams and actions
+// share their names.
+func DefineStream[In any](g *Gate, s StreamSpec[In]) (*Stream[In], error) {
+	m := &mistakes{subject: fmt.Sprintf("stream %q", s.Name)}
+	m.addIf(s.Authorize == nil, "Authorize", "is missing")
+	m.duration("RecheckEvery", s.RecheckEvery)
+	if err := m.err(); err != nil {
+		return nil, err
+	}
+	action, err := Define(g, Spec[In, permitted[In]]{
+		Name: s.Name, Authentication: s.Authentication, Scope: s.Scope, Parse: s.Parse, Tenant: s.Tenant, RateLimit: s.RateLimit,
+		Authorize:   Anyone[In], // Each use puts in its own, which knows the channels.
+		Breaker:     Breaker[In]{Off: true},
+		Transaction: Transaction[In, permitted[In]]{ReadOnly: true, None: true},
+		Execute: func(_ context.Context, c *Call, in In) (permitted[In], error) {
+			return permitted[In]{in, c.actor, c.session, c.tenant}, nil
+		},
+	})
+	if err != nil {
+		return nil, err
+	}
+	st := &Stream[In]{spec: s, action: action}
+	st.streamSeal = stream.NewSeal(st.open)
+	return st, nil
+}
+
+func (s *Stream[In]) authorize(ctx context.Context, c *Call, in In, channels []string) error {
+	for _, channel := range channels {
+		if err := checkName("channel", channel, maxChannel); err != nil {
+			return err
+		}
+		if s.spec.Channel != nil && channel != s.spec.Channel(in) {
+			return Deny(codeDenied)
+		}
+		if err := s.spec.Authorize(ctx, c, in, channel); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Stream[In]) open(ctx context.Context, e Envelope[In], req stream.Request) (*stream.Viewer, Meta, error) {
+	action, channels := *s.action, slices.Compact(slices.Sorted(slices.Values(req.Channels)))
+	action.spec.Authorize = func(ctx context.Context, c *Call, in In) error {
+		switch {
+		case len(channels) > 0:
+		case s.spec.Channel == nil:
+			return invalidField("channel", codeRequired)
+		default:
+			channels = []string{s.spec.Channel(in)}
+		}
+		return s.authorize(ctx, c, in, channels)
+	}
+	r := &run[In, permitted[In]]{Action: &action, web: &webRequest[In]{Envelope: e}}
+	// Stage 2 lets every GET pass, but no browser keeps a foreign page from a WebSocket.
+	if req.NeedOrigin || len(e.Header.Values("Origin")) > 0 {
+		if err := r.checkOrigin(); err != nil {
+			r.receive()
+			res, err := r.answer(ctx, r.progress.failed(classify(err)))
+			return nil, res.Meta, err
+		}
+	}
+	res, err := r.pipeline(ctx)
+	if err != nil {
+		return nil, res.Meta, err
+	}
+	p := res.Value
+	again := Request{Actor: p.actor, Tenant: r.request.Tenant, Address: r.request.Address, RequestID: res.Meta.RequestID, Locale: res.Meta.Locale}
+	viewer, err := action.gate.events.hub.Open(ctx, stream.Grant{
+		Tenant: shelf(p.tenant), Session: p.session, Caller: cmp.Or(p.actor.String(), forwarded.Subscriber(again.Address)),
+		Permit: s.recheck(p, again, e.Authenticate), RecheckEvery: cmp.Or(s.spec.RecheckEvery, 30*time.Second),
+	}, channels, req.Cursor)
+	return viewer, res.Meta, err
+}
+
+// recheck does without the cookie, whose token may have been rotated since.
+func (s *Stream[In]) recheck(p permitted[In], req Request, authenticate func(context.Context, []byte) (Identity, error)) func(context.Context, []string) error {
+	return func(ctx context.Context, channels []string) error {
+		action := *s.action
+		action.spec.RateLimit = nil
+		// The input is parsed already. This restores the caller instead.
+		action.spec.Parse = func(ctx context.Context, c *Call, _ *In) error {
+			if c.session = p.session; p.session != "" || p.actor.ID == "" {
+				return nil
+			}
+			identity, err := authenticate(ctx, nil)
+			if err == nil && identity != (Identity{Actor: req.Actor, Tenant: req.Tenant}) {
+				err = errors.New("the credentials no longer name the same caller")
+			}
+			return orElse(err, CodeAuthenticationRequired)
+		}
+		action.spec.Authorize = func(ctx context.Context, c *Call, in In) error {
+			if c.tenant != p.tenant {
+				return Deny(codeDenied)
+			}
+			return s.authorize(ctx, c, in, channels)
+		}
+		_, err := action.Do(ctx, req, p.in)
+		return err
+	}
+}
