@@ -40,6 +40,7 @@ func sweeps() []sweep {
 		{table: "revisions", where: `age(r.xmin) > ALL (SELECT age(backend_xmin) FROM pg_stat_activity
 			WHERE datname = current_database() AND pid <> pg_backend_pid() AND usesysid IS NOT NULL AND backend_xmin IS NOT NULL)`},
 		{table: "rules", where: `r.until <= now()`},
+		{table: "vault", where: `r.expires_at <= now()`},
 		{table: "sessions", where: fmt.Sprintf(`least(r.idle_until, r.expires_at, r.revoked_at) <= now() - @schema@.micros(%d)`,
 			driver.SessionAfterlife.Microseconds())},
 	}

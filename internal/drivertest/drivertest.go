@@ -24,7 +24,7 @@ type Subject struct {
 	Twin func(t *testing.T) driver.Store
 	// Count returns the number of rows, across all tenants, in one of the gate's
 	// tables: "sessions", "rules", "buckets", "keys" (idempotency records, reserved
-	// or completed), "leases", "audit" or "outbox".
+	// or completed), "leases", "vault", "audit" or "outbox".
 	Count func(t *testing.T, table string) int
 }
 
@@ -32,8 +32,8 @@ type Subject struct {
 // parallel subtests; open closes what it opened through t.Cleanup.
 func Run(t *testing.T, open func(t *testing.T) Subject) {
 	t.Helper()
-	for _, c := range slices.Concat(sessionCases(), ruleCases(), keyCases(), rateCases(), leaseCases(),
-		exclusionCases(), transactionCases(), tenantCases(), recordCases()) {
+	for _, c := range slices.Concat(sessionCases(), ruleCases(), vaultCases(), keyCases(), rateCases(), leaseCases(),
+		exclusionCases(), transactionCases(), tenantCases(), recordCases(), eventCases()) {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
 			c.run(newNode(t, open(t)))
