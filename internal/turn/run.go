@@ -242,6 +242,9 @@ func (r *Run) pause(try int) time.Duration {
 
 // wait suspends the turn until the step is settled, or d has passed unless it is zero.
 func (r *Run) wait(step string, d time.Duration) error {
+	if d > 0 {
+		d = max(d, time.Millisecond) // A store would round less down to "for ever".
+	}
 	return r.end(driver.Release{State: driver.TurnWaiting, Step: step, Delay: d}, nil)
 }
 

@@ -50,7 +50,7 @@ func everyKindOfStep(t *testing.T, s rig.Site) {
 	n.yields(id, "a\x00'b ok yes true acme")
 	j.is(t, "draft", "save", "send")
 	rig.Equal(t, "notes", s.Count(t, "notes WHERE tenant = 'acme'"), 1)
-	rig.Equal(t, "events", s.Count(t, s.Table("outbox")+" WHERE tenant = 'acme' AND name = 'saved'"), 1)
+	rig.Eventually(t, "the event is relayed", func() bool { return s.Count(t, s.Table("events")+" WHERE tenant = 'acme' AND name = 'saved'") == 1 })
 	var steps []string
 	for _, step := range n.show(id).Steps {
 		steps = append(steps, step.Kind+" "+step.State)

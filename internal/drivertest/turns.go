@@ -1,0 +1,123 @@
+package drivertest
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/writegate/writegate/internal/driver"
+)
+
+// RunTurns is Run for the part of the contract that keeps turns. It needs no Count.
+func RunTurns(t *testing.T, open func(t *testing.T) Subject) {
+	t.Helper()
+	for _, c := range turnCases() {
+		t.Run(c.name, func(t *testing.T) { c.run(newNode(t, open(t))) })
+	}
+}
+
+func turnCases() []testCase {
+	return []testCase{
+		{"racing workers claim each turn once", turnsAreClaimedOnce},
+		{"a turn's former worker can record only its outcome", formerWorkerIsFenced},
+		{"racing finishes and cancellations pass an order key on", orderKeyIsPassedOn},
+		{"a long queue behind one order key hides no other turn", queueHidesNothing},
+	}
+}
+
+func job() driver.Definition { return driver.Definition{Name: "job", Version: 1} }
+
+func (n *node) startTurns(count int, orderKey string) (ids []string) {
+	n.Helper()
+	var turns []driver.NewTurn
+	for i := range count {
+		ids = append(ids, uuid.NewString())
+		turns = append(turns, driver.NewTurn{Definition: job(), ID: ids[i], Input: "1", OrderKey: orderKey, Keep: long})
+	}
+	_, err := n.store.StartTurns(n.ctx, nil, acme, turns)
+	n.ok(err)
+	return ids
+}
+
+func askFor(limit int, life time.Duration) driver.TurnAsk {
+	return driver.TurnAsk{Definitions: []driver.Definition{job()}, Limit: limit, PerTenant: limit, Life: life}
+}
+
+// claimTurn polls until there is a turn, and wants it to be the only one.
+func (n *node) claimTurn(want string, life time.Duration) driver.ClaimedTurn {
+	n.Helper()
+	var got driver.TurnClaims
+	n.eventually("a turn is claimed", func() bool {
+		var err error
+		got, err = n.store.ClaimTurns(n.ctx, askFor(5, life))
+		n.ok(err)
+		return len(got.Turns) > 0
+	})
+	equal(n, "claims", len(got.Turns), 1)
+	equal(n, "claimed turn", got.Turns[0].Turn, want)
+	return got.Turns[0]
+}
+
+func turnsAreClaimedOnce(n *node) {
+	want := n.startTurns(30, "")
+	var got []string
+	for len(got) < len(want) {
+		for _, claims := range race(n, 8, func(s driver.Store, _ int) (driver.TurnClaims, error) { return s.ClaimTurns(n.ctx, askFor(3, long)) }) {
+			for _, t := range claims.Turns {
+				got = append(got, t.Turn)
+			}
+		}
+	}
+	slices.Sort(got)
+	slices.Sort(want)
+	equal(n, "claimed turns", got, want)
+}
+
+func formerWorkerIsFenced(n *node) {
+	id := n.startTurns(1, "")[0]
+	former := n.claimTurn(id, short).Fence
+	n.ok(n.store.RecordIntent(n.ctx, former, driver.Intent{Step: "mail", Number: 1, Limit: long}))
+	current := n.twin().claimTurn(id, long)
+	equal(n, "crashes", current.Crashes, 1)
+
+	held, err := n.store.RenewTurns(n.ctx, []driver.Fence{former, current.Fence}, long)
+	n.ok(err)
+	equal(n, "held", held, []bool{false, true})
+	step := driver.StepRecord{Fence: former, Step: driver.Step{Name: "save", Kind: driver.TxStep, State: driver.StepDone}}
+	second := driver.Intent{Step: "mail", Number: 2, Limit: long}
+	n.fails("step", n.store.SaveStep(n.ctx, step), driver.ErrOwnershipLost)
+	n.fails("intent", n.store.RecordIntent(n.ctx, former, second), driver.ErrOwnershipLost)
+	n.fails("release", n.store.ReleaseTurn(n.ctx, former, driver.Release{State: driver.TurnDone}), driver.ErrOwnershipLost)
+	tx, err := n.store.BeginStep(n.ctx, former)
+	n.ok(err)
+	n.exec(tx, insertNote, 1)
+	n.fails("commit", tx.Commit(n.ctx, driver.Records{Tenant: acme, Step: &step}), driver.ErrOwnershipLost)
+	n.saved()
+
+	// The successor has read the ledger by now, and acts on what is no longer true.
+	n.ok(n.store.RecordOutcome(n.ctx, former, driver.Outcome{Step: "mail", Number: 1, Outcome: driver.Sent, Result: "1"}))
+	n.fails("a repeat", n.store.RecordIntent(n.ctx, current.Fence, second), driver.ErrStale)
+	n.ok(n.store.ReleaseTurn(n.ctx, current.Fence, driver.Release{State: driver.TurnInDoubt, Step: "mail"}))
+	n.claimTurn(id, long)
+}
+
+func orderKeyIsPassedOn(n *node) {
+	ids := n.startTurns(11, "one")
+	for i := 0; i < 10; i += 2 {
+		holder := n.claimTurn(ids[i], long)
+		race(n, 2, func(s driver.Store, racer int) (struct{}, error) {
+			if racer == 0 {
+				return struct{}{}, s.ReleaseTurn(n.ctx, holder.Fence, driver.Release{State: driver.TurnDone})
+			}
+			return struct{}{}, s.ChangeTurn(n.ctx, driver.TurnChange{Tenant: acme, Turn: ids[i+1], Op: driver.OpCancel})
+		})
+	}
+	n.claimTurn(ids[10], long)
+}
+
+func queueHidesNothing(n *node) {
+	n.claimTurn(n.startTurns(500, "one")[0], long)
+	n.claimTurn(n.startTurns(1, "")[0], long)
+}

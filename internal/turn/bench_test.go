@@ -1,0 +1,133 @@
+package turn_test
+
+import (
+	"fmt"
+	"runtime"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	wg "github.com/writegate/writegate"
+	"github.com/writegate/writegate/internal/driver"
+	"github.com/writegate/writegate/internal/rig"
+)
+
+// defaults undoes the quick settings of the tests.
+func defaults() setup {
+	return setup{TurnConfig: wg.TurnConfig{Poll: 200 * time.Millisecond, ClaimLife: 10 * time.Second}}
+}
+
+// BenchmarkThreeSteps counts from the first start until the last turn is done.
+func BenchmarkThreeSteps(b *testing.B) {
+	var finished, starters sync.WaitGroup
+	o := defaults()
+	o.at = func(point string) error {
+		if point == "after release" {
+			finished.Done()
+		}
+		return nil
+	}
+	s := rig.Postgres(b)
+	n := newNode(b, s, o, func(c ctx, t *wg.Turn, in string) (string, error) {
+		_, _ = wg.Step(c, t, "draft", func(ctx) (string, error) { return in, nil })
+		_, _ = wg.Perform(c, t, "post", wg.Effect[string]{Send: func(ctx, wg.Attempt) (string, error) { return in, nil }})
+		return wg.TxStep(c, t, "save", func(c ctx, db wg.DB) (string, error) { return in, addNote(c, db, 1) })
+	})
+	finished.Add(b.N)
+	b.ResetTimer()
+	const clients = 4
+	for client := range clients {
+		starters.Go(func() {
+			for i := client; i < b.N; i += clients {
+				if _, err := n.job.StartAlone(b.Context(), fmt.Sprint("tenant-", i), "text", wg.StartOptions{}); err != nil {
+					b.Error(err)
+					finished.Done()
+				}
+			}
+		})
+	}
+	starters.Wait()
+	finished.Wait()
+	b.StopTimer()
+	rig.Equal(b, "turns done", s.Count(b, "writegate.turns WHERE state = 'done'"), b.N)
+	b.ReportMetric(float64(b.N)/b.Elapsed().Seconds(), "turns/s")
+}
+
+// BenchmarkStartToFirstStep includes the start's own commit.
+func BenchmarkStartToFirstStep(b *testing.B) {
+	reached := make(chan time.Time, 1)
+	n := newNode(b, rig.Postgres(b), defaults(), func(c ctx, t *wg.Turn, _ string) (string, error) {
+		return wg.Step(c, t, "first", func(ctx) (string, error) { reached <- time.Now(); return "", nil })
+	})
+	var times []time.Duration
+	for b.Loop() {
+		began := time.Now()
+		id := n.start("")
+		times = append(times, (<-reached).Sub(began))
+		n.yields(id, "")
+	}
+	b.ReportMetric(percentile(times, 50), "p50-ms")
+	b.ReportMetric(percentile(times, 99), "p99-ms")
+}
+
+func percentile(times []time.Duration, p int) (milliseconds float64) {
+	slices.Sort(times)
+	return times[len(times)*p/100].Seconds() * 1000
+}
+
+// BenchmarkSleepers takes 100,000 turns of 1,000 tenants through a worker into Sleep.
+// It then times claims there and on an empty database, in alternation.
+func BenchmarkSleepers(b *testing.B) {
+	const tenants, each = 1000, 100
+	sleeps := func(c ctx, t *wg.Turn, _ string) (string, error) { return "", wg.Sleep(c, t, "rest", 24*time.Hour) }
+	s := rig.Postgres(b)
+	// Only to fill the table sooner.
+	n := newNode(b, s.With("synchronous_commit=off"), defaults(), sleeps)
+	fill := func(from, to int) (goroutines int, heap float64) {
+		for i := from; i < to; i++ {
+			rig.Must(b, n.act(fmt.Sprint("fill", i), fmt.Sprint("tenant-", i), func(c ctx, call *wg.Call) (err error) {
+				for k := 0; k < each && err == nil; k++ {
+					_, err = n.job.Start(c, call, "", wg.StartOptions{})
+				}
+				return err
+			}))
+		}
+		for limit := time.Now().Add(8 * time.Minute); s.Count(b, "writegate.turns WHERE state <> 'waiting'") > 0; time.Sleep(time.Second) {
+			rig.Equal(b, "in time", time.Now().Before(limit), true)
+		}
+		var m runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&m)
+		return runtime.NumGoroutine(), float64(m.HeapAlloc) / 1e6
+	}
+	// The first few open the pools.
+	goroutines, heap := fill(-2, 0)
+	moreGoroutines, moreHeap := fill(0, tenants)
+	n.stop()
+
+	nodes := []*node{newNode(b, rig.Postgres(b), setup{idle: true}, sleeps), newNode(b, s, setup{idle: true}, sleeps)}
+	var times [2][]time.Duration
+	for b.Loop() {
+		for i, n := range nodes {
+			times[i] = append(times[i], timeClaim(b, n))
+		}
+	}
+	b.ReportMetric(float64(moreGoroutines-goroutines), "goroutines-added")
+	b.ReportMetric(moreHeap-heap, "MB-added")
+	b.ReportMetric(percentile(times[0], 50), "empty-claim-ms")
+	b.ReportMetric(percentile(times[1], 50)/percentile(times[0], 50), "claim-ratio")
+}
+
+func timeClaim(b *testing.B, n *node) time.Duration {
+	n.start("")
+	began := time.Now()
+	got, err := n.store.ClaimTurns(b.Context(), driver.TurnAsk{
+		Definitions: []driver.Definition{{Name: "job", Version: 1}}, Limit: 16, PerTenant: 12, Life: time.Minute,
+	})
+	took := time.Since(began)
+	rig.Must(b, err)
+	rig.Equal(b, "claims", len(got.Turns), 1)
+	rig.Must(b, n.store.ReleaseTurn(b.Context(), got.Turns[0].Fence, driver.Release{State: driver.TurnDone}))
+	return took
+}
