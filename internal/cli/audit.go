@@ -2,44 +2,45 @@ package cli
 
 import (
 	"context"
-	"errors"
+	"time"
 
 	"github.com/writegate/writegate"
+	"github.com/writegate/writegate/internal/notation"
 )
 
+// auditPatience is how long a search goes on to fill its page.
+const auditPatience = 20 * time.Second
+
 type auditCommand struct {
-	Tenant string `arg:"" optional:"" help:"The tenant. Without one: logins, policy changes and system mode."`
-	Limit  int    `default:"50" help:"Rows on a page, at most 1000."`
-	Cursor string `help:"Continue after an earlier page."`
-	format `embed:""`
-}
-
-type auditPage struct {
-	Rows []writegate.AuditRow `json:"rows"`
-	Next string               `json:"next"`
-}
-
-func (c *auditCommand) Validate() error {
-	if c.Limit < 1 || c.Limit > 1000 {
-		return errors.New("--limit must be from 1 to 1000")
-	}
-	return nil
+	Tenant    string `arg:"" optional:"" help:"Only this tenant; '(none)' for logins, policy changes and system mode."`
+	Actor     string `help:"A user's id, or kind:id."`
+	Action    string `help:"An action's whole name."`
+	Resource  string `help:"A type, or type:id."`
+	Outcome   string `help:"committed, denied, failed, unknown or started."`
+	RequestID string `help:"From X-Request-Id or a log line."`
+	Since     string `placeholder:"TIME" help:"Such as '2026-01-31 14:00' (UTC), or how long ago, such as 2h."`
+	Until     string `placeholder:"TIME" help:"Like --since."`
+	paging    `embed:""`
+	format    `embed:""`
 }
 
 func (c *auditCommand) Run(ctx context.Context, in *invocation) error {
 	return in.operate(ctx, func(gate *writegate.Gate) error {
-		rows, next, err := gate.Audit(ctx, writegate.AuditQuery{Tenant: c.Tenant, Cursor: c.Cursor, Limit: c.Limit})
+		q, err := notation.Audit{
+			Tenant: c.Tenant, Actor: c.Actor, Action: c.Action, Resource: c.Resource,
+			Outcome: c.Outcome, RequestID: c.RequestID, Since: c.Since, Until: c.Until,
+		}.Search(time.Now())
 		if err != nil {
 			return err
 		}
-		if c.JSON {
-			return printJSON(in.stdout, auditPage{orEmpty(rows), next})
+		q.Cursor, q.Limit, q.Patience = c.Cursor, c.Limit, auditPatience
+		page, err := gate.SearchAudit(ctx, q)
+		if err != nil {
+			return err
 		}
-		if next != "" {
-			defer printf(in.stderr, "For older rows, add --cursor=%s\n", next)
-		}
-		return printTable(in.stdout, "TIME ACTION ACTOR RESOURCE OUTCOME CODE REQUEST CHANGES", rows, func(r writegate.AuditRow) []string {
-			return []string{timeCell(r.At), r.Action, r.Actor.String(), r.Resource.String(), r.Outcome, string(r.Code), r.RequestID, string(r.Changes)}
+		const header = "TIME TENANT ACTION ACTOR RESOURCE OUTCOME CODE REQUEST CHANGES"
+		return printPage(in, c.format, "rows", page.Rows, page.Next, header, func(r writegate.AuditRow) []string {
+			return []string{timeCell(r.At), r.Tenant, r.Action, r.Actor.String(), r.Resource.String(), r.Outcome, string(r.Code), r.RequestID, string(r.Changes)}
 		})
 	})
 }

@@ -2,16 +2,15 @@ package cli
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"strings"
 
 	"github.com/writegate/writegate"
-	"github.com/writegate/writegate/internal/settings"
+	"github.com/writegate/writegate/internal/notation"
 )
 
 type blockCommand struct {
 	format `embed:""`
+	signed `embed:""`
+	List   blockList   `cmd:"" default:"withargs" help:"List the blocks in force."`
 	Add    blockAdd    `cmd:"" help:"Refuse a user, a tenant or an address range, on every node."`
 	Remove blockRemove `cmd:"" help:"Lift a block, if there is one."`
 }
@@ -21,25 +20,20 @@ type subject struct {
 	Subject string `arg:"" json:"subject" help:"A user's id, an actor as kind:id, a tenant, or an address or range."`
 }
 
-func (s subject) block() (b writegate.Block, err error) {
-	switch s.Kind {
-	case "user":
-		b.Actor = writegate.User(s.Subject)
-	case "actor":
-		if b.Actor.Kind, b.Actor.ID, _ = strings.Cut(s.Subject, ":"); b.Actor.ID == "" {
-			return b, errors.New("write an actor as kind:id, such as api_key:42")
+type blockList struct {
+	paging `embed:""`
+}
+
+func (c *blockList) Run(ctx context.Context, in *invocation, parent *blockCommand) error {
+	return in.operate(ctx, func(gate *writegate.Gate) error {
+		list, next, err := gate.ListBlocks(ctx, writegate.BlockQuery{Cursor: c.Cursor, Limit: c.Limit})
+		if err != nil {
+			return err
 		}
-	case "tenant":
-		b.Tenant = s.Subject
-	case "network":
-		if b.Network, err = settings.ParseRange(s.Subject); err != nil {
-			return b, fmt.Errorf("%q %w", s.Subject, err)
-		}
-	}
-	if s.Subject == "" {
-		return b, fmt.Errorf("the %s is empty", s.Kind)
-	}
-	return b, nil
+		return printPage(in, parent.format, "blocks", notation.Blocks(list), next, "KIND SUBJECT UNTIL REASON", func(b notation.ListedBlock) []string {
+			return []string{b.Kind, b.Subject, timeCell(b.Until), b.Reason}
+		})
+	})
 }
 
 type blockAdd struct {
@@ -65,11 +59,11 @@ type blockState struct {
 }
 
 func (c *blockCommand) change(ctx context.Context, in *invocation, state blockState, apply func(*writegate.Gate, context.Context, writegate.Block) error) error {
-	b, err := state.block()
+	b, err := notation.Block(state.Kind, state.Subject)
 	if err != nil {
-		return err
+		return explain(err)
 	}
-	b.Reason, b.Until = state.Reason, state.Until
+	b.Reason, b.Until, b.By = state.Reason, state.Until, c.operator()
 	if err := in.operate(ctx, func(gate *writegate.Gate) error { return apply(gate, ctx, b) }); err != nil {
 		return err
 	}

@@ -21,9 +21,12 @@ type commands struct {
 	Init        initCommand        `cmd:"" help:"Create PostgreSQL's restricted role, migrate, and write the env file."`
 	Migrate     migrateCommand     `cmd:"" help:"Bring the gate's schema up to date, or print its SQL."`
 	Doctor      doctorCommand      `cmd:"" help:"Check the settings, the schema and tenant isolation."`
-	Audit       auditCommand       `cmd:"" help:"Show audit rows, newest first."`
+	Turns       turnsCommand       `cmd:"" help:"List, show, retry, cancel and resolve turns."`
+	Events      eventsCommand      `cmd:"" help:"Show the backlog of events, and retry parked ones."`
+	Sessions    sessionsCommand    `cmd:"" help:"List or end an actor's sessions."`
+	Audit       auditCommand       `cmd:"" help:"Search the audit log, newest first."`
 	Maintenance maintenanceCommand `cmd:"" help:"Show, start or end maintenance."`
-	Block       blockCommand       `cmd:"" help:"Add or remove blocks on users, tenants and addresses."`
+	Block       blockCommand       `cmd:"" help:"List, add or remove blocks on users, tenants and addresses."`
 }
 
 // invocation is what every command's Run method gets, beside a context.

@@ -61,6 +61,9 @@ func (in *invocation) withDevelopmentDefaults(s settings.Settings, addr netip.Ad
 	if s.Production {
 		return s, nil
 	}
+	if len(s.Owners) == 0 {
+		s.Owners = []string{"owner"}
+	}
 	s.BaseURL = cmp.Or(s.BaseURL, localURL(addr))
 	s.Origins = append(s.Origins, localURL(addr))
 	port := strconv.Itoa(int(addr.Port()))

@@ -5,11 +5,11 @@ import (
 	"strconv"
 
 	"github.com/writegate/writegate"
-	"github.com/writegate/writegate/internal/driver"
 )
 
 type maintenanceCommand struct {
 	format `embed:""`
+	signed `embed:""`
 	Status maintenanceStatus `cmd:"" default:"1" help:"Show whether maintenance is on."`
 	On     maintenanceOn     `cmd:"" help:"Refuse every action, on every node."`
 	Off    maintenanceOff    `cmd:"" help:"End maintenance."`
@@ -18,15 +18,14 @@ type maintenanceCommand struct {
 type maintenanceStatus struct{}
 
 func (maintenanceStatus) Run(ctx context.Context, in *invocation, parent *maintenanceCommand) error {
-	return in.withStore(ctx, func(opened store) error {
-		// The only rule that applies to a caller without name or address is maintenance.
-		found, err := driver.Unseal(opened).Identify(ctx, driver.Lookup{})
+	return in.operate(ctx, func(gate *writegate.Gate) error {
+		m, err := gate.ShowMaintenance(ctx)
 		if err != nil {
 			return err
 		}
 		state := maintenanceState{}
-		for _, r := range found.Rules {
-			state = maintenanceState{ruleState{true, r.Reason, r.Until}, r.AllowOwners}
+		if m != nil {
+			state = maintenanceState{ruleState{true, m.Reason, m.Until}, m.AllowOwners}
 		}
 		return parent.print(in, state)
 	})
@@ -40,7 +39,7 @@ type maintenanceOn struct {
 func (c *maintenanceOn) Run(ctx context.Context, in *invocation, parent *maintenanceCommand) error {
 	return in.operate(ctx, func(gate *writegate.Gate) error {
 		state := maintenanceState{c.state(), c.AllowOwners}
-		if err := gate.StartMaintenance(ctx, writegate.Maintenance{Reason: state.Reason, Until: state.Until, AllowOwners: c.AllowOwners}); err != nil {
+		if err := gate.StartMaintenance(ctx, writegate.Maintenance{Reason: state.Reason, Until: state.Until, AllowOwners: c.AllowOwners, By: parent.operator()}); err != nil {
 			return err
 		}
 		return parent.print(in, state)
@@ -51,7 +50,7 @@ type maintenanceOff struct{}
 
 func (maintenanceOff) Run(ctx context.Context, in *invocation, parent *maintenanceCommand) error {
 	return in.operate(ctx, func(gate *writegate.Gate) error {
-		if err := gate.EndMaintenance(ctx, writegate.Maintenance{}); err != nil {
+		if err := gate.EndMaintenance(ctx, writegate.Maintenance{By: parent.operator()}); err != nil {
 			return err
 		}
 		return parent.print(in, maintenanceState{})

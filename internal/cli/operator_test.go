@@ -35,8 +35,8 @@ func TestMaintenanceAndBlocksReachARunningDemo(t *testing.T) {
 		}
 		site.Run(t, "audit").Want(t, 0, "writegate.policy.set", "moving house")
 		site.Run(t, "block", "add", "network", "here", "--reason", "spam").Want(t, 1, "not an address")
-		site.Run(t, "block", "add", "user", "ada", "--reason", " ").Want(t, 1, "--reason must be")
-		site.Run(t, "audit", "--cursor", "x").Want(t, 1, "--cursor is not")
+		site.Run(t, "block", "add", "user", "ada", "--reason", " ").Want(t, 1, "the reason is required")
+		site.Run(t, "audit", "--cursor", "x").Want(t, 1, "the cursor is malformed")
 		site.Run(t, "block", "add", "user", "ada", "--reason", "x", "--for=0s").Want(t, 2, "--for")
 		site.Run(t, "block", "add", "user", "eve", "--reason", "a\u202eb").Want(t, 0, `"a\u202eb"`)
 	})

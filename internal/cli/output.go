@@ -8,6 +8,7 @@ import (
 	"text/tabwriter"
 	"time"
 	"unicode"
+	"unicode/utf16"
 )
 
 // format is embedded in each command that can answer in JSON.
@@ -15,11 +16,27 @@ type format struct {
 	JSON bool `help:"Print JSON."`
 }
 
+// printJSON also escapes what JSON allows raw but a terminal obeys, such as C1
+// controls and changes of direction.
 func printJSON[T any](w io.Writer, value T) error {
-	encoder := json.NewEncoder(w)
+	var encoded, safe strings.Builder
+	encoder := json.NewEncoder(&encoded)
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
-	return encoder.Encode(value)
+	if err := encoder.Encode(value); err != nil {
+		return err
+	}
+	for _, r := range encoded.String() {
+		if r == '\n' || unicode.IsPrint(r) {
+			safe.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			printf(&safe, `\u%04x`, unit)
+		}
+	}
+	_, err := io.WriteString(w, safe.String())
+	return err
 }
 
 // printTable prints a header of words, and a line of cells for each row.

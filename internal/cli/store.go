@@ -95,14 +95,10 @@ func (in *invocation) withStore(ctx context.Context, work func(store) error) err
 // explain words the errors that the gate leaves to its caller.
 func explain(err error) error {
 	if e, ok := errors.AsType[*writegate.Error](err); ok && len(e.Fields) > 0 {
-		switch field := e.Fields[0].Field; field {
-		case "cursor":
-			return errors.New("--cursor is not one that an earlier page gave")
-		case "reason":
-			return errors.New("--reason must be one line of 1 to 1,000 bytes")
-		case "tenant", "actor":
-			return fmt.Errorf("the %s must be one line of 1 to 255 bytes, and no reserved name", field)
-		}
+		return fmt.Errorf("the %s %s", e.Fields[0].Field, e.Fields[0].Message)
+	}
+	if errors.Is(err, writegate.CodeNotFound) {
+		return errors.New("nothing has this id")
 	}
 	if errors.Is(err, driver.ErrNoOwner) {
 		return fmt.Errorf("this needs the owner role; set %s", settings.DatabaseURL)

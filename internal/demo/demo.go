@@ -39,7 +39,7 @@ func New(ctx context.Context, gate *writegate.Gate, config Config) (*App, error)
 		return nil, err
 	}
 	a.mountHealth()
-	return a, errors.Join(a.mountLogin(), a.mountLogout(), a.mountGuilds(), a.mountSettings(), a.mountConsole())
+	return a, errors.Join(a.mountLogin(), a.mountLogout(), a.mountGuilds(), a.mountSettings(), a.mountAdmin(), a.mountConsole())
 }
 
 func (a *App) ServeHTTP(w http.ResponseWriter, r *http.Request) { a.mux.ServeHTTP(w, r) }

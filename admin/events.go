@@ -1,0 +1,68 @@
+package admin
+
+import (
+	"context"
+	"strings"
+
+	"github.com/writegate/writegate"
+)
+
+type deliveries struct {
+	Sink    string `json:"sink" query:"sink"`
+	Tenant  string `json:"tenant" query:"tenant"`
+	Channel string `json:"channel" query:"channel"`
+	EventID string `json:"event_id" query:"event_id"`
+	Parked  bool   `json:"parked" query:"parked"`
+}
+
+func (d deliveries) filter() writegate.DeliveryFilter {
+	return writegate.DeliveryFilter{
+		Sink: strings.TrimSpace(d.Sink), Tenant: strings.TrimSpace(d.Tenant), Channel: strings.TrimSpace(d.Channel),
+		EventID: strings.TrimSpace(d.EventID), Parked: d.Parked,
+	}
+}
+
+type eventQuery struct {
+	deliveries
+	paging
+}
+
+type eventList struct {
+	Backlog    writegate.EventBacklog      `json:"backlog"`
+	Deliveries []writegate.PendingDelivery `json:"deliveries"`
+	Next       string                      `json:"next"`
+}
+
+type eventChange struct {
+	Do string `json:"do"`
+	deliveries
+	// All confirms a change without an EventID.
+	All bool `json:"all"`
+}
+
+func (s *server) mountEvents() {
+	change(s, "events.change", read(s, "events", s.listEvents), s.changeEvents)
+}
+
+func (s *server) listEvents(ctx context.Context, _ *writegate.Call, in eventQuery) (out eventList, err error) {
+	list, next, err := s.gate.Deliveries(ctx, writegate.DeliveryQuery{DeliveryFilter: in.filter(), Cursor: in.Cursor, Limit: in.limit()})
+	if err != nil {
+		return out, err
+	}
+	backlog, err := s.gate.EventBacklog(ctx)
+	return eventList{backlog, orEmpty(list), next}, err
+}
+
+func (s *server) changeEvents(ctx context.Context, c *writegate.Call, in eventChange) (out changed, err error) {
+	switch f := in.filter(); {
+	case f.EventID == "" && !in.All:
+		err = writegate.Invalid("all", "must be set, to confirm a change to every event that matches")
+	case in.Do == "retry":
+		out.Changed, err = s.gate.RetryDeliveries(ctx, c.Actor(), f)
+	case in.Do == "discard":
+		out.Changed, err = s.gate.DiscardDeliveries(ctx, c.Actor(), f)
+	default:
+		err = writegate.Invalid("do", "must be retry or discard")
+	}
+	return out, err
+}

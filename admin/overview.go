@@ -1,0 +1,65 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/writegate/writegate"
+)
+
+// lateAfter is the age at which waiting work needs attention.
+const lateAfter = time.Minute
+
+type overview struct {
+	// Attention counts the kinds of trouble, so that a monitor can watch one number.
+	Attention   int                    `json:"attention"`
+	Maintenance maintenance            `json:"maintenance"`
+	Turns       writegate.TurnCounts   `json:"turns"`
+	Events      writegate.EventBacklog `json:"events"`
+	// InDoubt has the latest few.
+	InDoubt        []writegate.TurnStatus `json:"in_doubt"`
+	ParkedChannels int64                  `json:"parked_channels"`
+	TurnsLate      bool                   `json:"turns_late"`
+	RelayLate      bool                   `json:"relay_late"`
+	// LateSinks are behind, although nothing of theirs is parked.
+	LateSinks []string `json:"late_sinks"`
+}
+
+// Count returns the number of turns in a state.
+func (o overview) Count(state writegate.TurnState) int { return o.Turns.ByState[state] }
+
+func (s *server) overview(ctx context.Context, c *writegate.Call, _ struct{}) (o overview, _ error) {
+	var errs [4]error
+	o.Maintenance, errs[0] = s.showMaintenance(ctx, c, struct{}{})
+	o.Events, errs[1] = s.gate.EventBacklog(ctx)
+	// Finished turns are the bulk of the table, and counting them would slow the first screen.
+	o.Turns, errs[2] = s.gate.CountTurns(ctx, writegate.TurnFilter{AllTenants: true, States: []writegate.TurnState{
+		writegate.TurnPending, writegate.TurnRunning, writegate.TurnWaiting, writegate.TurnInDoubt, writegate.TurnParked, writegate.TurnFailed,
+	}})
+	delete(o.Turns.ByState, writegate.TurnDone)
+	delete(o.Turns.ByState, writegate.TurnCancelled)
+	o.InDoubt, _, errs[3] = s.gate.ListTurns(ctx, writegate.TurnQuery{
+		TurnFilter: writegate.TurnFilter{AllTenants: true, States: []writegate.TurnState{writegate.TurnInDoubt}}, Limit: 5,
+	})
+	o.InDoubt = orEmpty(o.InDoubt)
+	o.judge()
+	return o, errors.Join(errs[:]...)
+}
+
+func (o *overview) judge() {
+	o.TurnsLate, o.RelayLate, o.LateSinks = o.Turns.Backlog > lateAfter, o.Events.Age > lateAfter, []string{}
+	for _, sink := range o.Events.Sinks {
+		if o.ParkedChannels += sink.Parked; sink.Parked == 0 && sink.Age > lateAfter {
+			o.LateSinks = append(o.LateSinks, sink.Name)
+		}
+	}
+	for _, trouble := range []bool{
+		o.Maintenance.On, o.Count(writegate.TurnInDoubt) > 0, o.Count(writegate.TurnParked) > 0,
+		o.ParkedChannels > 0, o.TurnsLate, o.RelayLate, len(o.LateSinks) > 0,
+	} {
+		if trouble {
+			o.Attention++
+		}
+	}
+}

@@ -1,0 +1,133 @@
+package admin
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"strconv"
+
+	"github.com/writegate/writegate"
+	"github.com/writegate/writegate/internal/decode"
+)
+
+// A page shows what one read action answers.
+type page struct {
+	name string
+	// show takes the form that was just refused, if any.
+	show func(w http.ResponseWriter, r *http.Request, refused *form)
+}
+
+func (p page) route() http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { p.show(w, r, nil) })
+}
+
+// read defines a read action, and the page that has its name and template.
+func read[In, Out any](s *server, name string, fn execute[In, Out]) page {
+	handler := define(s, name, writegate.Spec[In, Out]{Transaction: writegate.Transaction[In, Out]{ReadOnly: true}}, fn)
+	p := page{name, func(w http.ResponseWriter, r *http.Request, refused *form) {
+		v := newView(s, name, r.URL.Query(), refused)
+		handler.WithResponder(func(w http.ResponseWriter, _ *http.Request, res writegate.Result[Out], err error) {
+			v.Data, v.CSRFToken = res.Value, res.Meta.CSRFToken
+			v.Filter.Failure = failureOf(err, res.Meta)
+			s.render(w, v)
+		}).ServeHTTP(w, withQuery(r, v.Filter.values.Encode()))
+	}}
+	s.routes[name] = p.route()
+	return p
+}
+
+// change defines a change, and the route for its form. The form's address carries
+// the query of the page that holds it, to which a success redirects.
+func change[In any](s *server, name string, on page, fn execute[In, changed]) {
+	handler := define(s, name, writegate.Spec[In, changed]{
+		Idempotency: &writegate.Idempotency[In]{Required: true},
+		Audit:       writegate.Audit[In, changed]{Delegated: true},
+	}, fn)
+	s.routes[name] = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		back := r.URL.Query()
+		if r.Method == http.MethodGet { // The address of a refused form, opened again.
+			redirect(w, on.name, back)
+			return
+		}
+		var body bytes.Buffer
+		post := withQuery(r, "")
+		post.Body = io.NopCloser(io.TeeReader(r.Body, &body))
+		handler.WithResponder(func(w http.ResponseWriter, _ *http.Request, res writegate.Result[changed], err error) {
+			if err == nil {
+				back.Set(doneParameter, strconv.Itoa(res.Value.Changed))
+				redirect(w, on.name, back)
+				return
+			}
+			typed, _ := decode.ParseForm(body.String()) // The action has reported a malformed one.
+			s.refuse(w, r, on, &form{name: name, values: typed, Failure: failureOf(err, res.Meta)})
+		}).ServeHTTP(w, post)
+	})
+}
+
+// refuse shows a form again, on its page as that is now.
+func (s *server) refuse(w http.ResponseWriter, r *http.Request, on page, refused *form) {
+	if refused.Failure.NeedsLogin() {
+		v := newView(s, on.name, r.URL.Query(), refused)
+		v.Filter.Failure = refused.Failure
+		s.render(w, v)
+		return
+	}
+	get := r.Clone(r.Context())
+	get.Method, get.Body = http.MethodGet, http.NoBody
+	on.show(w, get, refused)
+}
+
+func (s *server) render(w http.ResponseWriter, v *view) {
+	template, status := v.Page+".html", http.StatusOK
+	if v.Refused != nil {
+		status = v.Refused.Failure.Status
+	}
+	if f := v.Filter.Failure; f != nil {
+		// Only an owner gets as far as a mistake in a filter.
+		if status = f.Status; f.Code != writegate.CodeInputInvalid || !v.hasFilter() {
+			template = "failure.html"
+		}
+	}
+	if err := s.site.Render(w, status, template, v); err != nil {
+		slog.Error("writegate: the operator page cannot be built", "page", v.Page, "error", err)
+	}
+}
+
+func withQuery(r *http.Request, query string) *http.Request {
+	r = r.Clone(r.Context())
+	r.URL.RawQuery = query
+	return r
+}
+
+// redirect leaves the address relative. http.Redirect would resolve it against the
+// path, which has lost its prefix.
+func redirect(w http.ResponseWriter, page string, query url.Values) {
+	w.Header().Set("Location", address(page, query))
+	w.WriteHeader(http.StatusSeeOther)
+}
+
+func address(page string, query url.Values) string {
+	return (&url.URL{Path: page, RawQuery: query.Encode()}).String()
+}
+
+// failure is an action's error, for a template.
+type failure struct {
+	*writegate.Error
+	RequestID string
+}
+
+func failureOf(err error, meta writegate.Meta) *failure {
+	if e, ok := errors.AsType[*writegate.Error](err); ok {
+		return &failure{e, meta.RequestID}
+	}
+	return nil
+}
+
+// NeedsLogin reports whether logging in, perhaps as someone else, would help. During
+// maintenance, anyone but an owner hears of that first.
+func (f *failure) NeedsLogin() bool {
+	return f.Status == http.StatusUnauthorized || f.Code == writegate.CodeOwnerRequired || f.Code == writegate.CodeMaintenance
+}

@@ -1,0 +1,40 @@
+package admin
+
+import (
+	"context"
+
+	"github.com/writegate/writegate"
+	"github.com/writegate/writegate/internal/notation"
+)
+
+type sessionQuery struct {
+	// Actor defaults to the caller.
+	Actor string `json:"-" query:"actor"`
+}
+
+type sessionList struct {
+	Actor    writegate.Actor           `json:"actor"`
+	Sessions []writegate.SessionStatus `json:"sessions"`
+	// Current is the caller's own session.
+	Current string `json:"current,omitempty"`
+}
+
+type sessionEnd struct {
+	Actor string `json:"actor"`
+	ID    string `json:"id"`
+}
+
+func (s *server) mountSessions() {
+	on := read(s, "sessions", func(ctx context.Context, c *writegate.Call, in sessionQuery) (sessionList, error) {
+		actor := notation.Actor(in.Actor)
+		if actor == (writegate.Actor{}) {
+			actor = c.Actor()
+		}
+		list, err := s.gate.ListSessions(ctx, actor)
+		return sessionList{actor, orEmpty(list), c.SessionID()}, err
+	})
+	change(s, "sessions.end", on, func(ctx context.Context, c *writegate.Call, in sessionEnd) (changed, error) {
+		n, err := s.gate.EndSessions(ctx, writegate.SessionEnd{Actor: notation.Actor(in.Actor), ID: in.ID, By: c.Actor(), RequestID: c.RequestID()})
+		return changed{n}, err
+	})
+}

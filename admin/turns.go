@@ -1,0 +1,80 @@
+package admin
+
+import (
+	"context"
+	"encoding/json"
+	"strings"
+
+	"github.com/writegate/writegate"
+	"github.com/writegate/writegate/internal/notation"
+)
+
+type turnQuery struct {
+	Tenant string `json:"-" query:"tenant"`
+	Name   string `json:"-" query:"name"`
+	State  string `json:"-" query:"state"`
+	paging
+}
+
+type turnList struct {
+	Turns []writegate.TurnStatus `json:"turns"`
+	Next  string                 `json:"next"`
+}
+
+type turnID struct {
+	ID string `json:"-" query:"id"`
+}
+
+// decision is what single and bulk changes share.
+type decision struct {
+	Do   string `json:"do"`
+	Note string `json:"note"`
+	Step string `json:"step"`
+}
+
+func (d decision) change(c *writegate.Call) writegate.TurnChange {
+	return writegate.TurnChange{Do: writegate.TurnOp(d.Do), Note: d.Note, Step: d.Step, By: c.Actor(), RequestID: c.RequestID()}
+}
+
+type turnChange struct {
+	ID string `json:"id"`
+	decision
+	// Result is JSON as text, so that a form can send it too.
+	Result string `json:"result"`
+}
+
+type bulkChange struct {
+	Tenant string `json:"tenant"`
+	Name   string `json:"name"`
+	State  string `json:"state"`
+	// All confirms that the change is meant for every match.
+	All bool `json:"all"`
+	decision
+}
+
+func (s *server) mountTurns() {
+	list := read(s, "turns", s.listTurns)
+	one := read(s, "turn", func(ctx context.Context, _ *writegate.Call, in turnID) (writegate.TurnDetail, error) {
+		return s.gate.ShowTurn(ctx, writegate.TurnFilter{AllTenants: true, ID: in.ID})
+	})
+	change(s, "turn.change", one, func(ctx context.Context, c *writegate.Call, in turnChange) (changed, error) {
+		order := in.change(c)
+		order.Result = json.RawMessage(strings.TrimSpace(in.Result))
+		if len(order.Result) > 0 && !json.Valid(order.Result) {
+			return changed{}, writegate.Invalid("result", `must be JSON, such as {"id":"42"}`)
+		}
+		return changed{1}, s.gate.ChangeTurn(ctx, writegate.TurnFilter{AllTenants: true, ID: in.ID}, order)
+	})
+	change(s, "turns.change", list, func(ctx context.Context, c *writegate.Call, in bulkChange) (changed, error) {
+		if !in.All {
+			return changed{}, writegate.Invalid("all", "must be set, to confirm a change to every turn that matches")
+		}
+		n, err := s.gate.ChangeTurns(ctx, notation.Turns(in.Tenant, in.Name, in.State), in.change(c))
+		return changed{n}, err
+	})
+}
+
+func (s *server) listTurns(ctx context.Context, _ *writegate.Call, in turnQuery) (turnList, error) {
+	list, next, err := s.gate.ListTurns(ctx, writegate.TurnQuery{TurnFilter: notation.Turns(in.Tenant, in.Name, in.State), Cursor: in.Cursor, Limit: in.limit()})
+	return turnList{orEmpty(list), next}, err
+}

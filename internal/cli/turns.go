@@ -1,0 +1,169 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+
+	"github.com/writegate/writegate"
+	"github.com/writegate/writegate/internal/notation"
+)
+
+type turnsCommand struct {
+	format  `embed:""`
+	List    turnsList    `cmd:"" default:"withargs" help:"List turns, newest first."`
+	Show    turnsShow    `cmd:"" help:"Show a turn with its steps and attempts."`
+	Retry   turnsRetry   `cmd:"" help:"Run parked or failed turns again. Nothing that may have been sent is repeated."`
+	Cancel  turnsCancel  `cmd:"" help:"End turns that have not finished."`
+	Proceed turnsProceed `cmd:"" help:"Let diverged turns go on. An effect that was only renamed is sent again."`
+	Resolve turnsResolve `cmd:"" help:"Decide about effects in doubt."`
+}
+
+type turnFilter struct {
+	Tenant string `help:"Only this tenant; '(none)' for turns without one."`
+	Name   string `help:"Only turns of this name."`
+	State  string `help:"pending, running, waiting, in_doubt, parked, done, failed or cancelled."`
+}
+
+func (f turnFilter) filter() writegate.TurnFilter { return notation.Turns(f.Tenant, f.Name, f.State) }
+
+type turnsList struct {
+	turnFilter `embed:""`
+	paging     `embed:""`
+}
+
+const turnHeader = "ID TENANT NAME STATE REASON STARTED STEP ERROR"
+
+func turnCells(t writegate.TurnStatus) []string {
+	return []string{t.ID, t.Tenant, t.Name, string(t.State), t.Reason, timeCell(t.CreatedAt), t.Step, t.Error}
+}
+
+func (c *turnsList) Run(ctx context.Context, in *invocation, parent *turnsCommand) error {
+	return in.operate(ctx, func(gate *writegate.Gate) error {
+		list, next, err := gate.ListTurns(ctx, writegate.TurnQuery{TurnFilter: c.filter(), Cursor: c.Cursor, Limit: c.Limit})
+		if err != nil {
+			return err
+		}
+		return printPage(in, parent.format, "turns", list, next, turnHeader, turnCells)
+	})
+}
+
+type turnsShow struct {
+	ID string `arg:"" help:"The turn's id."`
+}
+
+func (c *turnsShow) Run(ctx context.Context, in *invocation, parent *turnsCommand) error {
+	return in.operate(ctx, func(gate *writegate.Gate) error {
+		t, err := gate.ShowTurn(ctx, writegate.TurnFilter{AllTenants: true, ID: c.ID})
+		switch {
+		case err != nil:
+			return turnError(c.ID, err)
+		case parent.JSON:
+			return printJSON(in.stdout, t)
+		}
+		return printTurn(in, t)
+	})
+}
+
+func printTurn(in *invocation, t writegate.TurnDetail) error {
+	if err := printTable(in.stdout, turnHeader, []writegate.TurnStatus{t.TurnStatus}, turnCells); err != nil {
+		return err
+	}
+	printf(in.stdout, "\nInput:  %s\nResult: %s\n\n", cell(string(t.Input)), cell(string(t.Result)))
+	var lines [][]string
+	for _, s := range t.Steps {
+		lines = append(lines, []string{s.Name, s.Kind, s.State, timeCell(s.At), s.Key, s.Error + string(s.Result)})
+		for _, a := range s.Attempts {
+			lines = append(lines, []string{"  attempt " + strconv.Itoa(a.Number), "", a.Outcome, timeCell(a.At), "", a.Error})
+		}
+	}
+	if t.State == writegate.TurnInDoubt {
+		defer printf(in.stderr, "\nLook for the effect at its receiver, then run one of:\n"+
+			"  writegate turns resolve sent %[1]s    # if it did not arrive after all, it is lost\n"+
+			"  writegate turns resolve resend %[1]s  # if it did arrive, the receiver may get it twice\n"+
+			"  writegate turns resolve skip %[1]s    # go on without it\n", t.ID)
+	}
+	return printTable(in.stdout, "STEP KIND STATE TIME KEY DETAIL", lines, func(line []string) []string { return line })
+}
+
+// turnTargets names the turns to change.
+type turnTargets struct {
+	IDs        []string `arg:"" optional:"" name:"id" help:"The turns' ids."`
+	All        bool     `help:"Every turn that matches the filters, and whose state allows it."`
+	Note       string   `help:"For the audit log."`
+	turnFilter `embed:""`
+	signed     `embed:""`
+}
+
+func (t turnTargets) Validate() error {
+	if t.All == (len(t.IDs) > 0) {
+		return errors.New("give either the turns' ids, or --all")
+	}
+	return nil
+}
+
+// change goes on past a turn that refuses, so that one stale id does not hold up the rest.
+func (t turnTargets) change(ctx context.Context, in *invocation, f format, c writegate.TurnChange) error {
+	c.By, c.Note = t.operator(), t.Note
+	return in.operate(ctx, func(gate *writegate.Gate) error {
+		filter := t.filter()
+		if t.All {
+			n, err := gate.ChangeTurns(ctx, filter, c)
+			return f.printChanged(in, n, err)
+		}
+		var failures []error
+		for _, filter.ID = range t.IDs {
+			if err := gate.ChangeTurn(ctx, filter, c); err != nil {
+				failures = append(failures, turnError(filter.ID, err))
+			}
+		}
+		return f.printChanged(in, len(t.IDs)-len(failures), errors.Join(failures...))
+	})
+}
+
+func turnError(id string, err error) error {
+	switch {
+	case errors.Is(err, writegate.CodeNotFound):
+		return fmt.Errorf("no turn with the id %q matches", id)
+	case errors.Is(err, writegate.ErrTurnState):
+		return fmt.Errorf("the state of turn %q does not allow this; see `writegate turns show`", id)
+	}
+	return err
+}
+
+type turnsRetry struct {
+	turnTargets `embed:""`
+}
+
+func (c *turnsRetry) Run(ctx context.Context, in *invocation, parent *turnsCommand) error {
+	return c.change(ctx, in, parent.format, writegate.TurnChange{Do: writegate.RetryTurn})
+}
+
+type turnsCancel struct {
+	turnTargets `embed:""`
+}
+
+func (c *turnsCancel) Run(ctx context.Context, in *invocation, parent *turnsCommand) error {
+	return c.change(ctx, in, parent.format, writegate.TurnChange{Do: writegate.CancelTurn})
+}
+
+type turnsProceed struct {
+	turnTargets `embed:""`
+}
+
+func (c *turnsProceed) Run(ctx context.Context, in *invocation, parent *turnsCommand) error {
+	return c.change(ctx, in, parent.format, writegate.TurnChange{Do: writegate.ProceedTurn})
+}
+
+type turnsResolve struct {
+	How         string `arg:"" enum:"sent,resend,skip" help:"sent: it arrived. resend: send it again, at the risk of a duplicate. skip: go on without it."`
+	turnTargets `embed:""`
+	Step        string `help:"Only if the turn has stopped at this effect."`
+	Result      string `placeholder:"JSON" help:"With sent: what the send would have returned."`
+}
+
+func (c *turnsResolve) Run(ctx context.Context, in *invocation, parent *turnsCommand) error {
+	return c.change(ctx, in, parent.format, writegate.TurnChange{Do: writegate.TurnOp(c.How), Step: c.Step, Result: json.RawMessage(c.Result)})
+}
