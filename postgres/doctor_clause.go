@@ -33,7 +33,7 @@ var (
 	tenantCall   = regexp.MustCompile(`^\.current_tenant(?:_bigint|_uuid)?\(\)$`)
 	valueWrapper = regexp.MustCompile(`(?s)^ SELECT (.*) AS ` + sqlName + `$|^(.*) COLLATE "C"$`)
 	valueCast    = regexp.MustCompile(`(?s)^(\(.*\))::(text|character varying|bigint|integer|smallint|uuid)$`)
-	tableRead    = regexp.MustCompile(`(?s)\( SELECT .*\n\s+FROM `)
+	tableRead    = regexp.MustCompile(`(?s)\( SELECT\b.*\n\s+FROM `)
 )
 
 // readClause takes the gate's schema as the server quotes it.

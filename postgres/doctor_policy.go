@@ -9,15 +9,18 @@ import (
 
 // policyRow is a row of policy.sql.
 type policyRow struct {
-	Table             uint32
-	Object, Command   string
-	Permissive        bool
-	Roles             []int64
-	Using, Check      string
-	Comment           *string
-	Exposed           bool
+	Table           uint32
+	Object, Command string
+	Permissive      bool
+	Roles           []int64
+	Using, Check    string
+	Comment         *string
+	// Exposed is true if the role reaches the table, and it is not marked as shared.
+	Exposed bool
+	// Guard is the statement that protects the table anew, if its tenant column is known.
 	GateSchema, Guard string
-	IsProtect         bool
+	// Ours is true for the two policies that Guard makes.
+	Ours bool
 }
 
 // policy is a policy that applies to the restricted role, with its two clauses read.
@@ -60,8 +63,8 @@ func (e *exam) judgePolicy(p policy, siblings []policy, column string) {
 	s := suspect{Object: p.Object, Target: new("POLICY " + p.Object), Comment: p.Comment}
 	if flaw := p.flaw(siblings, column); flaw != "" {
 		s.Failure, s.Risk, s.Remedy = true, flaw, "DROP POLICY "+p.Object+";"
-		mended := slices.ContainsFunc(siblings, func(q policy) bool { return q.IsProtect && q.flaw(nil, column) == "" })
-		if !mended && p.Guard != "" {
+		soundLeft := slices.ContainsFunc(siblings, func(q policy) bool { return q.Permissive && q.flaw(nil, column) == "" })
+		if (p.Ours || !soundLeft) && p.Guard != "" {
 			s.Remedy += "\n" + p.Guard
 		}
 	} else if p.using.subquery || p.check.subquery {
