@@ -121,7 +121,7 @@ func each(t *testing.T, test func(t *testing.T, s rig.Site, dial dialer)) {
 }
 
 func dialSSE(t testing.TB, url string, header http.Header) *client {
-	ctx, cancel := context.WithTimeout(context.Background(), rig.Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), lifetime(t))
 	t.Cleanup(cancel)
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	rig.Must(t, err)
@@ -153,7 +153,7 @@ func dialSSE(t testing.TB, url string, header http.Header) *client {
 }
 
 func dialSocket(t testing.TB, url string, header http.Header) *client {
-	ctx, cancel := context.WithTimeout(context.Background(), rig.Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), lifetime(t))
 	t.Cleanup(cancel)
 	conn, res, err := websocket.Dial(ctx, url, &websocket.DialOptions{HTTPHeader: header})
 	if res == nil {
@@ -217,4 +217,12 @@ func (c *client) closedWith(code string, status websocket.StatusCode) {
 func (c *client) say(text string) {
 	c.t.Helper()
 	rig.Must(c.t, c.conn.Write(context.Background(), websocket.MessageText, []byte(text)))
+}
+
+// lifetime bounds a client. A benchmark's first one must outlast the opening of thousands.
+func lifetime(t testing.TB) time.Duration {
+	if _, ok := t.(*testing.B); ok {
+		return 5 * time.Minute
+	}
+	return rig.Patience
 }
