@@ -33,7 +33,7 @@ type Subject struct {
 func Run(t *testing.T, open func(t *testing.T) Subject) {
 	t.Helper()
 	for _, c := range slices.Concat(sessionCases(), ruleCases(), vaultCases(), keyCases(), rateCases(), leaseCases(),
-		exclusionCases(), transactionCases(), tenantCases(), recordCases(), eventCases()) {
+		exclusionCases(), transactionCases(), tenantCases(), recordCases(), operatorCases(), eventCases()) {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
 			c.run(newNode(t, open(t)))
