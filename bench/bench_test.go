@@ -60,7 +60,7 @@ func TestAWriteThatLeavesNoRowFailsTheRun(t *testing.T) {
 		c.served.Add(1)
 		l.race(1, c)
 	})
-	if err == nil || !strings.Contains(err.Error(), "rose by 2, want 3") {
+	if err == nil || !strings.Contains(err.Error(), "rose by 1, want 2") {
 		t.Fatalf("got %v", err)
 	}
 }

@@ -26,9 +26,11 @@ const (
 type plan struct {
 	clients []int
 	rounds  int
-	// round is one contender's turn, and warmUp its unmeasured first one.
-	round, warmUp time.Duration
-	tenants       int
+	// round is the length of one contender's turn.
+	round time.Duration
+	// warmUp is the least number of calls, for each connection, before the first round.
+	warmUp  int
+	tenants int
 	// history is the number of old results and audit rows in the smaller tables.
 	history int
 	// sample is the number of writes over which trips and flushes are counted.
@@ -38,7 +40,7 @@ type plan struct {
 
 func fullPlan() plan {
 	return plan{
-		clients: []int{1, headlineClients, maxClients}, rounds: 5, round: 700 * time.Millisecond, warmUp: 500 * time.Millisecond,
+		clients: []int{1, headlineClients, maxClients}, rounds: 5, round: 700 * time.Millisecond, warmUp: 30,
 		tenants: 1024, history: 50_000, sample: 300, flood: 10 * time.Second, soak: 10 * time.Minute,
 	}
 }

@@ -129,11 +129,18 @@ func latencyOf(all []time.Duration) latency {
 	return latency{ms(0.5), ms(0.99)}
 }
 
+// warm lets each connection prepare and plan its statements, unmeasured.
+func (l *lab) warm(c *contender, clients int) {
+	for enough := c.served.Load() + int64(l.warmUp*min(clients, poolSize)); c.served.Load() < enough; {
+		l.drive(c, clients, l.round/2)
+	}
+}
+
 // race gives each contender a turn in every round, so that a slow spell of the
 // machine hits them alike. Each round begins with another of them.
 func (l *lab) race(clients int, contenders ...*contender) []result {
 	for _, c := range contenders {
-		l.drive(c, clients, l.warmUp)
+		l.warm(c, clients)
 	}
 	rounds := make([][]round, len(contenders))
 	for n := range l.rounds {

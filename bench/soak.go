@@ -32,7 +32,7 @@ type window struct {
 
 func soak(l *lab, r *report) {
 	s := onPostgres(l.newDatabase(), withRelay, func(s *spec) { s.Idempotency.TTL = 10 * time.Second })
-	l.drive(s.relayed(l), headlineClients, l.warmUp)
+	l.warm(s.relayed(l), headlineClients)
 
 	e := &endurance{}
 	var rates, memory []float64
