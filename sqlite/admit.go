@@ -14,7 +14,9 @@ func (s *store) Admit(ctx context.Context, a driver.Ask, begin *driver.TxOptions
 		run = s.control.read
 	}
 	var admission driver.Admission
+	var safeUntil int64
 	err := run(ctx, func(c *conn) (err error) {
+		safeUntil = c.after(shortestLife(a.Claim))
 		if admission, err = s.admit(ctx, c, a); err != nil {
 			return err
 		}
@@ -30,7 +32,7 @@ func (s *store) Admit(ctx context.Context, a driver.Ask, begin *driver.TxOptions
 	if admission.Verdict != driver.Admitted || begin == nil {
 		return admission, nil, nil
 	}
-	tx, err := s.Begin(ctx, *begin)
+	tx, err := s.begin(ctx, *begin, safeUntil)
 	return admission, tx, err
 }
 

@@ -39,6 +39,19 @@ func allParts(claim driver.Claim, fn func(part) (found bool, err error)) (bool, 
 	return all, nil
 }
 
+// shortestLife is how long a claim is safe from rivals after its grant.
+func shortestLife(claim driver.Claim) time.Duration {
+	switch r, l := claim.Reservation, claim.Lease; {
+	case r != nil && l != nil:
+		return min(r.Life, l.Life)
+	case r != nil:
+		return r.Life
+	case l != nil:
+		return l.Life
+	}
+	return 0
+}
+
 func dropClaim(c *conn, claim driver.Claim) (held bool, err error) {
 	return allParts(claim, func(p part) (bool, error) {
 		n, err := c.change(`delete from `+p.table+owned, p.id...)

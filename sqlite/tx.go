@@ -37,6 +37,11 @@ type tx struct {
 // Begin needs no isolation level and no revision lock, as writers run one at a
 // time, and no idle limit, as there is no server to outlast a hung process.
 func (s *store) Begin(ctx context.Context, o driver.TxOptions) (driver.Tx, error) {
+	return s.begin(ctx, o, 0)
+}
+
+// begin takes the time until which nobody can have taken the claim over, if known.
+func (s *store) begin(ctx context.Context, o driver.TxOptions, safeUntil int64) (driver.Tx, error) {
 	p, mode := s.data.writer, s.data.sync
 	if o.ReadOnly {
 		p, mode = s.readOnly, ""
@@ -45,7 +50,7 @@ func (s *store) Begin(ctx context.Context, o driver.TxOptions) (driver.Tx, error
 	if err != nil {
 		return nil, err
 	}
-	if err := s.checkClaim(ctx, c, o.Claim); err != nil {
+	if err := s.checkClaim(ctx, c, o.Claim, safeUntil); err != nil {
 		p.put(c)
 		return nil, err
 	}
@@ -64,9 +69,15 @@ func (s *store) Begin(ctx context.Context, o driver.TxOptions) (driver.Tx, error
 
 // checkClaim runs after the wait for the write lock. During that wait the claim
 // may have been taken over, or its former holder may have committed after all.
-func (s *store) checkClaim(ctx context.Context, c *conn, claim driver.Claim) error {
-	if err := s.checkOwner(ctx, claim); err != nil || claim.Reservation == nil {
-		return err
+func (s *store) checkClaim(ctx context.Context, c *conn, claim driver.Claim, safeUntil int64) error {
+	// Every other writer waits while this one asks.
+	if c.now >= safeUntil {
+		if err := s.checkOwner(ctx, claim); err != nil {
+			return err
+		}
+	}
+	if claim.Reservation == nil {
+		return nil
 	}
 	stored, err := findResult(c, claim)
 	if err == nil && stored.live {
