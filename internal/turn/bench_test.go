@@ -76,15 +76,20 @@ func percentile(times []time.Duration, p int) (milliseconds float64) {
 	return times[len(times)*p/100].Seconds() * 1000
 }
 
-// BenchmarkSleepers takes 100,000 turns of 1,000 tenants through a worker into Sleep.
-// It then times claims there and on an empty database, in alternation.
+// copySleepers spreads copies of the sleeping turns over 990 more tenants.
+const copySleepers = `INSERT INTO writegate.turns (id, tenant, name, version, state, lane, due_at, step, runs, keep, input)
+	SELECT gen_random_uuid(), tenant || '-' || i, name, version, state, lane, due_at + i * interval '1 second', step, runs, keep, input
+	FROM writegate.turns, generate_series(1, 99) i`
+
+// BenchmarkSleepers takes 1,000 turns through a worker into Sleep, and copies their
+// rows until 100,000 sleep beside that worker. It then times claims there and on an
+// empty database, in alternation.
 func BenchmarkSleepers(b *testing.B) {
-	const tenants, each = 1000, 100
+	const tenants, each = 10, 100
 	sleeps := func(c ctx, t *wg.Turn, _ string) (string, error) { return "", wg.Sleep(c, t, "rest", 24*time.Hour) }
 	s := rig.Postgres(b)
-	// Only to fill the table sooner.
-	n := newNode(b, s.With("synchronous_commit=off"), defaults(), sleeps)
-	fill := func(from, to int) (goroutines int, heap float64) {
+	n := newNode(b, s, defaults(), sleeps)
+	fill := func(from, to int) {
 		for i := from; i < to; i++ {
 			rig.Must(b, n.act(fmt.Sprint("fill", i), fmt.Sprint("tenant-", i), func(c ctx, call *wg.Call) (err error) {
 				for k := 0; k < each && err == nil; k++ {
@@ -93,17 +98,24 @@ func BenchmarkSleepers(b *testing.B) {
 				return err
 			}))
 		}
-		for limit := time.Now().Add(8 * time.Minute); s.Count(b, "writegate.turns WHERE state <> 'waiting'") > 0; time.Sleep(time.Second) {
+		for limit := time.Now().Add(2 * time.Minute); s.Count(b, "writegate.turns WHERE state <> 'waiting'") > 0; time.Sleep(time.Second) {
 			rig.Equal(b, "in time", time.Now().Before(limit), true)
 		}
+	}
+	measure := func() (goroutines int, heap float64) {
+		time.Sleep(time.Second) // Several polls.
 		var m runtime.MemStats
 		runtime.GC()
 		runtime.ReadMemStats(&m)
 		return runtime.NumGoroutine(), float64(m.HeapAlloc) / 1e6
 	}
 	// The first few open the pools.
-	goroutines, heap := fill(-2, 0)
-	moreGoroutines, moreHeap := fill(0, tenants)
+	fill(0, 1)
+	goroutines, heap := measure()
+	fill(1, tenants)
+	s.Exec(b, copySleepers)
+	rig.Equal(b, "sleepers", s.Count(b, "writegate.turns WHERE lane = 'timer'"), 100_000)
+	moreGoroutines, moreHeap := measure()
 	n.stop()
 
 	nodes := []*node{newNode(b, rig.Postgres(b), setup{idle: true}, sleeps), newNode(b, s, setup{idle: true}, sleeps)}
