@@ -28,7 +28,7 @@ const (
 	admitColumns = `verdict, block, stored, remaining, coalesce(reset_in, 0), coalesce(fence, 0)`
 	admitCall    = ` FROM @schema@.admit(` + claimParams +
 		`, $5::bytea[], $6::bigint, $7::bigint, $8::bigint, $9::text, $10::bytea, $11::bigint, $12::bigint,
-		CASE WHEN $13::boolean THEN @schema@.is_clear($14::bytea[], $15::bigint, $16::bigint, $17::bigint, $18::text, $19::text::inet) ELSE true END)`
+		$13::boolean, $14::bytea[], $15::bigint, $16::bigint, $17::bigint, $18::text, $19::text::inet)`
 	admitSQL        = `SELECT ` + admitColumns + `, NULL::text` + admitCall
 	admitAndTellSQL = `SELECT ` + admitColumns + `, ` + tellOpen + `verdict = 'admitted'` + tellClose + admitCall
 )

@@ -34,6 +34,9 @@ const (
 	// The longer search path lets application SQL call current_tenant().
 	enterSQL = `SELECT set_config('writegate.tenant', $1::text, true),
 		set_config('search_path', concat_ws(', ', nullif(current_setting('search_path'), ''), '@schema@'), true)`
+	// tagSQL is set_up where there is nothing to lock, which saves calling PL/pgSQL.
+	tagSQL = enterSQL + `, set_config('application_name', @schema@.claim_tag($2::uuid), true),
+		set_config('idle_in_transaction_session_timeout', $3::bigint::text, true)`
 	setUpSQL = enterSQL + `, @schema@.set_up($2::uuid, $3::bigint, $4::text,
 		CASE WHEN $5::boolean THEN $6::bytea WHEN ` + told + ` THEN $6::bytea END)`
 
@@ -95,14 +98,17 @@ func (s *store) queueBegin(b *pgx.Batch, o driver.TxOptions, prechecked bool) er
 		return err
 	}
 	b.Queue(begin)
-	if o.Claim.Empty() && o.Revision == nil && o.MaxIdle <= 0 {
+	idle := min((o.MaxIdle + time.Millisecond - 1).Milliseconds(), math.MaxInt32)
+	switch {
+	case o.Revision == nil && o.Claim.Empty() && idle <= 0:
 		b.Queue(s.sql(enterSQL), o.Tenant)
-	} else {
+	case o.Revision == nil && !o.Claim.Empty() && idle > 0:
+		b.Queue(s.sql(tagSQL), o.Tenant, o.Claim.ID, idle)
+	default:
 		var tag *string
 		if !o.Claim.Empty() {
 			tag = &o.Claim.ID
 		}
-		idle := min((o.MaxIdle + time.Millisecond - 1).Milliseconds(), math.MaxInt32)
 		b.Queue(s.sql(setUpSQL), o.Tenant, tag, idle, cmp.Or(o.Claim.Tenant, o.Tenant, driver.NoTenant),
 			!prechecked || o.Revision == nil, o.Revision)
 	}

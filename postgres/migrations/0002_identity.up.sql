@@ -43,7 +43,7 @@ RETURN n * interval '1 microsecond';
 
 CREATE FUNCTION @schema@.in_micros(span interval) RETURNS bigint
 LANGUAGE sql IMMUTABLE
-RETURN (extract(epoch FROM span) * 1000000)::bigint;
+RETURN (date_part('epoch', span) * 1000000)::bigint;
 
 CREATE FUNCTION @schema@.is_live(s @schema@.sessions) RETURNS boolean
 LANGUAGE sql

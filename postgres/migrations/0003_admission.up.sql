@@ -98,8 +98,13 @@ BEGIN
 	reset_in := greatest(@schema@.in_micros(bucket.resets_at - clock_timestamp()), 1);
 END $$;
 
--- take_lease returns the fencing token, or NULL if the lease is busy. Grants are
--- not flushed, so a crash can lose a counter's last steps: the clock covers that.
+-- Grants are not flushed, so a crash can lose a counter's last steps: the clock
+-- covers that.
+CREATE FUNCTION @schema@.next_token(p_last bigint) RETURNS bigint
+LANGUAGE sql
+RETURN greatest(p_last + 1, @schema@.in_micros(clock_timestamp() - timestamptz 'epoch'));
+
+-- take_lease returns the fencing token, or NULL if the lease is busy.
 CREATE FUNCTION @schema@.take_lease(p_tenant text, p_claim uuid, p_key bytea, p_life bigint) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -127,7 +132,7 @@ BEGIN
 		END IF;
 		PERFORM @schema@.evict(lease.owner);
 	END IF;
-	granted := greatest(lease.token + 1, @schema@.in_micros(moment - timestamptz 'epoch'));
+	granted := @schema@.next_token(lease.token);
 	UPDATE @schema@.leases l SET owner = p_claim, token = granted, held_until = clock_timestamp() + @schema@.micros(p_life)
 	WHERE l.tenant = p_tenant AND l.key = p_key;
 	RETURN granted;
@@ -135,10 +140,15 @@ END $$;
 
 -- admit runs in a transaction of its own, which is not flushed: if a crash loses
 -- it, finish finds no claim; otherwise the flush of the write covers it.
+--
+-- PL/pgSQL sets up each statement and expression anew in every transaction, which
+-- costs more than running it. So each step first tries the usual case in one plain
+-- statement, and leaves every other case to the function that knows them all.
 CREATE FUNCTION @schema@.admit(
 	p_tenant text, p_claim uuid, p_key bytea, p_lease_key bytea,
 	p_hashes bytea[], p_life bigint, p_keep bigint, p_lease_life bigint,
-	p_rate_tenant text, p_rate_key bytea, p_limit bigint, p_window bigint, p_clear boolean,
+	p_rate_tenant text, p_rate_key bytea, p_limit bigint, p_window bigint,
+	p_confirm boolean, p_tokens bytea[], p_idle bigint, p_slack bigint, p_grace bigint, p_actor text, p_address inet,
 	OUT verdict text, OUT block json, OUT stored bytea, OUT remaining bigint, OUT reset_in bigint, OUT fence bigint)
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -146,19 +156,37 @@ DECLARE
 	moment timestamptz;
 	alive boolean;
 	quota record;
+	ruled boolean;
+	session_actor text;
 	ignored text;
 BEGIN
-	IF NOT p_clear THEN
-		verdict := 'unclear';
-		RETURN;
+	-- Assigning is cheaper than PERFORM, which starts the executor. Without generic
+	-- plans, a NULL parameter would have its statement planned on every call.
+	ignored := set_config('synchronous_commit', 'off', true) || set_config('writegate.tenant', p_tenant, true)
+		|| set_config('plan_cache_mode', 'force_generic_plan', true);
+
+	-- The usual session is live under its current token, and has no use to record.
+	SELECT EXISTS (SELECT FROM @schema@.rules), (
+		SELECT s.actor_kind || ':' || s.actor_id FROM @schema@.sessions s
+		WHERE s.token_hash = p_tokens[1] AND @schema@.is_live(s) AND (s.previous_hash IS NULL OR s.first_used_at IS NOT NULL)
+			AND s.idle_until >= clock_timestamp() + @schema@.micros(p_idle - p_slack))
+	INTO ruled, session_actor;
+	IF ruled THEN
+		ruled := EXISTS (SELECT FROM @schema@.rules r WHERE r.kind = 'maintenance' OR r.network >>= p_address
+			OR r.kind = 'actor' AND r.subject = coalesce(session_actor, p_actor) OR r.kind = 'tenant' AND r.subject = p_tenant);
 	END IF;
-	-- Assigning is cheaper than PERFORM, which starts the executor.
-	ignored := set_config('synchronous_commit', 'off', true);
-	ignored := set_config('writegate.tenant', p_tenant, true);
-	block := @schema@.tenant_block(p_tenant);
-	IF block IS NOT NULL THEN
-		verdict := 'blocked';
-		RETURN;
+	IF ruled OR p_tokens IS NOT NULL AND session_actor IS NULL THEN
+		IF p_confirm THEN
+			IF NOT @schema@.is_clear(p_tokens, p_idle, p_slack, p_grace, p_actor, p_address) THEN
+				verdict := 'unclear';
+				RETURN;
+			END IF;
+		END IF;
+		block := @schema@.tenant_block(p_tenant);
+		IF block IS NOT NULL THEN
+			verdict := 'blocked';
+			RETURN;
+		END IF;
 	END IF;
 
 	IF p_key IS NOT NULL THEN
@@ -167,8 +195,11 @@ BEGIN
 		SELECT * INTO prior FROM @schema@.idempotency i WHERE i.tenant = p_tenant AND i.key = p_key FOR UPDATE;
 		IF FOUND AND (prior.completed OR prior.owner <> p_claim) THEN
 			moment := clock_timestamp();
-			alive := NOT prior.completed AND (prior.held_until > moment OR EXISTS (SELECT FROM @schema@.heartbeats h
-				WHERE h.tenant = p_tenant AND h.owner = prior.owner AND h.reservation_until > moment));
+			alive := NOT prior.completed;
+			IF alive AND prior.held_until <= moment THEN
+				alive := EXISTS (SELECT FROM @schema@.heartbeats h
+					WHERE h.tenant = p_tenant AND h.owner = prior.owner AND h.reservation_until > moment);
+			END IF;
 			verdict := CASE
 				WHEN NOT alive AND prior.keep_until <= moment THEN NULL
 				WHEN prior.hash <> ALL (p_hashes) THEN 'conflict'
@@ -183,35 +214,51 @@ BEGIN
 	END IF;
 
 	IF p_rate_key IS NOT NULL THEN
-		ignored := set_config('writegate.tenant', p_rate_tenant, true);
-		quota := @schema@.spend(p_rate_tenant, p_rate_key, p_limit, p_window);
-		remaining := quota.remaining;
-		reset_in := quota.reset_in;
-		IF NOT quota.allowed THEN
-			verdict := 'rate_limited';
-			RETURN;
+		-- Under the policy, a bucket that tenants share is not found here.
+		UPDATE @schema@.rate_buckets b SET used = b.used + 1
+		WHERE b.tenant = p_rate_tenant AND b.key = p_rate_key AND b.used < p_limit AND b.resets_at > clock_timestamp()
+		RETURNING p_limit - b.used, greatest(@schema@.in_micros(b.resets_at - clock_timestamp()), 1) INTO remaining, reset_in;
+		IF NOT FOUND THEN
+			ignored := set_config('writegate.tenant', p_rate_tenant, true);
+			quota := @schema@.spend(p_rate_tenant, p_rate_key, p_limit, p_window);
+			remaining := quota.remaining;
+			reset_in := quota.reset_in;
+			IF NOT quota.allowed THEN
+				verdict := 'rate_limited';
+				RETURN;
+			END IF;
+			ignored := set_config('writegate.tenant', p_tenant, true);
 		END IF;
-		ignored := set_config('writegate.tenant', p_tenant, true);
 	END IF;
 
 	-- The reservation is decided but written last, so that a wait for the lease's
 	-- row does not shorten its life.
+	verdict := 'admitted';
 	IF p_lease_key IS NOT NULL THEN
-		fence := @schema@.take_lease(p_tenant, p_claim, p_lease_key, p_lease_life);
+		UPDATE @schema@.leases l SET owner = p_claim, held_until = clock_timestamp() + @schema@.micros(p_lease_life),
+			token = @schema@.next_token(l.token)
+		WHERE l.tenant = p_tenant AND l.key = p_lease_key AND l.owner IS NULL RETURNING l.token INTO fence;
+		IF NOT FOUND THEN
+			fence := @schema@.take_lease(p_tenant, p_claim, p_lease_key, p_lease_life);
+			IF fence IS NULL THEN
+				verdict := 'lease_busy';
+			END IF;
+		END IF;
 	END IF;
-	verdict := CASE WHEN p_lease_key IS NOT NULL AND fence IS NULL THEN 'lease_busy' ELSE 'admitted' END;
 
-	IF p_key IS NOT NULL AND (prior.completed OR prior.owner IS DISTINCT FROM p_claim) THEN
+	IF prior.owner IS NOT NULL THEN
 		IF NOT prior.completed THEN
+			IF prior.owner = p_claim THEN
+				RETURN;
+			END IF;
 			PERFORM @schema@.evict(prior.owner);
 		END IF;
-		IF prior.owner IS NOT NULL THEN
-			DELETE FROM @schema@.idempotency i WHERE i.tenant = p_tenant AND i.key = p_key;
-		END IF;
-		moment := clock_timestamp();
+		DELETE FROM @schema@.idempotency i WHERE i.tenant = p_tenant AND i.key = p_key;
+	END IF;
+	IF p_key IS NOT NULL THEN
 		INSERT INTO @schema@.idempotency (tenant, key, hash, owner, held_until, keep_until, sweep_at)
-		VALUES (p_tenant, p_key, p_hashes[1], p_claim, moment + @schema@.micros(p_life),
-			moment + @schema@.micros(p_keep), moment + @schema@.micros(p_keep));
+		VALUES (p_tenant, p_key, p_hashes[1], p_claim, clock_timestamp() + @schema@.micros(p_life),
+			clock_timestamp() + @schema@.micros(p_keep), clock_timestamp() + @schema@.micros(p_keep));
 	END IF;
 END $$;
 
@@ -272,7 +319,7 @@ INSERT INTO @schema@.grants VALUES
 	('TABLE', 'rate_buckets', '{SELECT,INSERT,UPDATE}'),
 	('TABLE', 'token_floor', '{SELECT}');
 INSERT INTO @schema@.grants SELECT 'FUNCTION', f, '{EXECUTE}'
-FROM unnest('{claim_tag,evict,spend,take_lease,admit,renew,fate,release}'::name[]) f;
+FROM unnest('{claim_tag,evict,spend,next_token,take_lease,admit,renew,fate,release}'::name[]) f;
 
 PERFORM @schema@.apply_grants();
 END
