@@ -13,6 +13,10 @@ func init() {
 
 // register shows the action to the console.
 func (a *Action[In, Out]) register() *Action[In, Out] {
+	// A stream adds checks of its own around its action, which a rehearsal would miss.
+	if _, ok := any((*Out)(nil)).(interface{ opensStream() }); ok {
+		return a
+	}
 	auth, csrf := a.spec.Authentication, a.spec.CSRF
 	a.gate.defined.Store([2]string{"action", a.spec.Name}, outline.Action{
 		Name: a.spec.Name, Spec: &a.spec,
@@ -21,6 +25,8 @@ func (a *Action[In, Out]) register() *Action[In, Out] {
 	})
 	return a
 }
+
+func (*permitted[In]) opensStream() {}
 
 func (g *Gate) outline() outline.Gate {
 	var actions []outline.Action

@@ -3,6 +3,7 @@ package rehearse
 import (
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/outline"
@@ -21,6 +22,11 @@ func either(condition bool, yes, no string) string {
 		return yes
 	}
 	return no
+}
+
+// short writes 24h for 24h0m0s.
+func short(d time.Duration) string {
+	return strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(d.Round(time.Millisecond).String())
 }
 
 func authentication(a outline.Action) string {
@@ -53,38 +59,39 @@ func facts(a outline.Action) []Fact {
 	add("Permission", either(s.Operator, "owners only, then ", "")+either(allowsAnyone(a), "anyone", "the application's Authorize"))
 	add("Scope", either(s.Scope == writegate.InTenant, "in a tenant", "no tenant"))
 	add("Body limit", fmt.Sprintf("%d bytes", s.MaxBody))
-	add("Idempotency", idempotency(s.Idempotency))
+	add("Idempotency", idempotency(a, s.Idempotency))
 	add("Rate limit", rateLimit(s.RateLimit))
 	add("Lease", lease(s.Lease))
 	add("Revision", either(s.Revision != nil, "compared in the transaction", "none"))
-	add("Timeout", s.Timeout.String())
+	add("Timeout", short(s.Timeout))
 	add("Attempts", fmt.Sprintf("at most %d", s.Retry.Attempts))
-	add("Breaker", either(s.Breaker.Off, "off", fmt.Sprintf("opens for %v after %d faults in a row", s.Breaker.Pause, s.Breaker.Faults)))
+	add("Breaker", either(s.Breaker.Off, "off", fmt.Sprintf("opens for %v after %d faults in a row", short(s.Breaker.Pause), s.Breaker.Faults)))
 	add("Transaction", transaction(s.Transaction))
 	add("Audit", audit(s))
 	return list
 }
 
-func idempotency(i *writegate.Idempotency[nothing]) string {
+func idempotency(a outline.Action, i *writegate.Idempotency[nothing]) string {
 	if i == nil {
 		return "none"
 	}
+	ignored := either((a.AuthNone || a.AuthOptional) && i.Scope == nil, "; an anonymous caller's key is ignored", "")
 	return fmt.Sprintf("key %s; %s for %v", either(i.Required, "required", "optional"),
-		either(i.OmitResult, "remembered without its result", "replayed"), i.TTL)
+		either(i.OmitResult, "remembered without its result", "replayed"), short(i.TTL)) + ignored
 }
 
 func rateLimit(r *writegate.RateLimit[nothing]) string {
 	if r == nil {
 		return "none"
 	}
-	return fmt.Sprintf("%d in %v, for each %s", r.Limit, r.Window, either(r.Key == nil, "caller and tenant", "key of the application's"))
+	return fmt.Sprintf("%d in %v, for each %s", r.Limit, short(r.Window), either(r.Key == nil, "caller and tenant", "key of the application's"))
 }
 
 func lease(l *writegate.Lease[nothing]) string {
 	if l == nil {
 		return "none"
 	}
-	return fmt.Sprintf("lives %v, is renewed every %v; a rival waits %v", l.TTL, l.RenewEvery, l.Wait)
+	return fmt.Sprintf("lives %v, is renewed every %v; a rival waits %v", short(l.TTL), short(l.RenewEvery), short(l.Wait))
 }
 
 func transaction(t writegate.Transaction[nothing, nothing]) string {
