@@ -3,7 +3,7 @@
 #
 # The caller sets $work, a directory for the servers' files, and $fsync.
 # Each server has a find_ function and a start_ function, and the second exports
-# the variable that internal/pgtest reads.
+# the variables that internal/pgtest and internal/redistest read.
 
 pids=()
 password=$(od -An -N16 -tx1 /dev/urandom | tr -d ' \n')
@@ -78,8 +78,12 @@ await() {
 
 stop_servers() {
 	((${#pids[@]})) || return 0
-	# On QUIT no server waits for its clients.
-	kill -QUIT "${pids[@]}" 2>/dev/null || true
+	local pid signal
+	for pid in "${pids[@]}"; do
+		# On QUIT no server waits for its clients, but Redis would dump core.
+		if [[ $pid == "${redis_pid:-}" ]]; then signal=TERM; else signal=QUIT; fi
+		kill -"$signal" "$pid" 2>/dev/null || true
+	done
 	wait "${pids[@]}" 2>/dev/null || true
 }
 
@@ -157,16 +161,35 @@ start_pgbouncer() {
 	export WRITEGATE_TEST_PGBOUNCER=127.0.0.1:$port
 }
 
+find_redis() {
+	have redis-server || apt_install redis-server ||
+		die "install Redis 7 or later (Debian: redis-server, Homebrew: redis) and put redis-server on PATH"
+}
+
+start_redis() {
+	port=$(free_port)
+	printf '%s\n' "bind 127.0.0.1" "port $port" "requirepass $password" 'save ""' >"$work/redis.conf"
+	chmod a+r "$work/redis.conf"
+	launch redis redis-server redis.conf
+	redis_pid=$!
+	await redis listening "$port"
+	say "started $(redis-server --version | cut -d' ' -f1-3) on port $port"
+	WRITEGATE_TEST_REDIS_BIN=$(command -v redis-server)
+	export WRITEGATE_TEST_REDIS=redis://:$password@127.0.0.1:$port WRITEGATE_TEST_REDIS_BIN
+}
+
 # start_servers leaves WRITEGATE_TEST_POSTGRES_NEWEST unset if that server cannot be had.
 start_servers() {
 	find_postgres
 	find_pgbouncer
+	find_redis
 	echo "$password" >"$work/password"
 	chmod a+r "$work/password"
 	if ((EUID == 0)); then chown 65534 "$work"; fi
 
 	start_postgres
 	start_pgbouncer
+	start_redis
 	unset WRITEGATE_TEST_POSTGRES_NEWEST
 	if find_newest_postgres; then
 		start_newest_postgres
