@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"strconv"
+	"strings"
 
 	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/demo"
@@ -43,18 +44,40 @@ func (c *demoCommand) Run(ctx context.Context, in *invocation) error {
 
 	config := s.Gate()
 	config.Logger = in.log
+	unplug, err := in.plugIn(ctx, s, &config)
+	if err != nil {
+		return err
+	}
+	defer unplug()
 	gate, err := writegate.New(opened, config)
 	if err != nil {
 		return err
 	}
-	app, err := demo.New(ctx, gate, demo.Config{
-		Development: !s.Production, Postgres: s.Postgres(), Schema: s.Schema, Migrate: !s.Postgres() || s.DatabaseURL != "",
-	})
+	var local receivers
+	defer local.close()
+	app, err := in.newApp(ctx, s, gate, opened, &local)
 	if err != nil {
 		return err
 	}
 	in.greet(s, addr)
 	return in.serve(ctx, listener, app, gate)
+}
+
+func (in *invocation) newApp(ctx context.Context, s settings.Settings, gate *writegate.Gate, opened store, local *receivers) (*demo.App, error) {
+	config := demo.Config{
+		Development: !s.Production, Postgres: s.Postgres(), Schema: s.Schema, Migrate: !s.Postgres() || s.DatabaseURL != "",
+		BaseURL: strings.TrimRight(s.BaseURL, "/"),
+	}
+	if !s.Production {
+		config.Local.Owner = s.Owners[0]
+		if err := local.start(&s, &config); err != nil {
+			return nil, fmt.Errorf("cannot start the local receivers: %w", err)
+		}
+	}
+	if err := in.connectServices(s, gate, opened, &config); err != nil {
+		return nil, err
+	}
+	return demo.New(ctx, gate, config)
 }
 
 func (in *invocation) withDevelopmentDefaults(s settings.Settings, addr netip.AddrPort) (_ settings.Settings, err error) {

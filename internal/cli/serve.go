@@ -12,15 +12,16 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/writegate/writegate"
+	"github.com/writegate/writegate/internal/demo"
 )
 
 // drainLimit is under the 30 seconds that Kubernetes waits before it kills.
 const drainLimit = 25 * time.Second
 
 // serve runs the server and the gate's background work until ctx ends, and drains both.
-func (in *invocation) serve(ctx context.Context, listener net.Listener, handler http.Handler, gate *writegate.Gate) error {
+func (in *invocation) serve(ctx context.Context, listener net.Listener, app *demo.App, gate *writegate.Gate) error {
 	server := &http.Server{
-		Handler:           handler,
+		Handler:           app,
 		ReadHeaderTimeout: 5 * time.Second,
 		ReadTimeout:       15 * time.Second,
 		WriteTimeout:      30 * time.Second,
@@ -28,6 +29,8 @@ func (in *invocation) serve(ctx context.Context, listener net.Listener, handler 
 		MaxHeaderBytes:    64 << 10,
 		ErrorLog:          slog.NewLogLogger(in.log.Handler(), slog.LevelWarn),
 	}
+	// Streams set their own deadlines, and would hold up the drain.
+	server.RegisterOnShutdown(app.CloseStreams)
 	// Requests that are draining still need the gate, so only Shutdown ends its work.
 	lasting := context.WithoutCancel(ctx)
 	jobs, ctx := errgroup.WithContext(ctx)

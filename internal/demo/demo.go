@@ -9,7 +9,10 @@ import (
 	"strings"
 
 	"github.com/writegate/writegate"
+	"github.com/writegate/writegate/discord"
 	"github.com/writegate/writegate/httpgate"
+	"github.com/writegate/writegate/mail"
+	"github.com/writegate/writegate/realtime"
 )
 
 // Config describes the demo's surroundings.
@@ -22,6 +25,15 @@ type Config struct {
 	Schema string
 	// Migrate creates missing tables, which on PostgreSQL takes the owner role.
 	Migrate bool
+
+	// BaseURL is where users reach the demo.
+	BaseURL string
+	// Mail, Bot and Discord are nil where that service is not set up.
+	Mail    *mail.Sender
+	Bot     *discord.Bot
+	Discord *discord.Login
+	// Local is ignored in production.
+	Local Local
 }
 
 // App is the demo's routes.
@@ -30,6 +42,8 @@ type App struct {
 	config  Config
 	mux     *http.ServeMux
 	dialect *strings.Replacer
+	hub     *realtime.Hub
+	cache   *writegate.Cache[settings]
 }
 
 // New prepares the demo's tables and defines its actions on gate.
@@ -39,7 +53,12 @@ func New(ctx context.Context, gate *writegate.Gate, config Config) (*App, error)
 		return nil, err
 	}
 	a.mountHealth()
-	return a, errors.Join(a.mountLogin(), a.mountLogout(), a.mountGuilds(), a.mountSettings(), a.mountAdmin(), a.mountConsole())
+	a.mountDiscord()
+	return a, errors.Join(
+		a.mountLogin(), a.mountLogout(), a.mountGuilds(), a.mountSettings(), a.mountEvents(),
+		a.mountAnnouncements(), a.mountProgress(), a.mountLocal(),
+		a.mountAdmin(), a.mountConsole(),
+	)
 }
 
 func (a *App) ServeHTTP(w http.ResponseWriter, r *http.Request) { a.mux.ServeHTTP(w, r) }

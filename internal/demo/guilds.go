@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/writegate/writegate"
+	"github.com/writegate/writegate/discord"
 )
 
 var guildsTable = table{"guilds", `
@@ -36,21 +37,23 @@ func (a *App) mountGuilds() error {
 		Scope:     writegate.NoTenant,
 		Parse:     func(_ context.Context, _ *writegate.Call, in *newGuild) error { return parseName("name", &in.Name) },
 		Authorize: writegate.Anyone[newGuild],
-		Execute:   a.createGuild,
+		Execute: func(ctx context.Context, c *writegate.Call, in newGuild) (created, error) {
+			return a.insertGuild(ctx, c, in.Name, c.Actor())
+		},
 	})
 }
 
-// createGuild makes the tenant and its first rows in one commit.
-func (a *App) createGuild(ctx context.Context, c *writegate.Call, in newGuild) (created, error) {
+// insertGuild makes the tenant and its first rows in one commit.
+func (a *App) insertGuild(ctx context.Context, c *writegate.Call, name string, manager writegate.Actor) (created, error) {
 	id := strings.ToLower(rand.Text())
 	if err := c.EnterTenant(ctx, id); err != nil {
 		return created{}, err
 	}
-	_, err := c.Tx().ExecContext(ctx, a.sql(`INSERT INTO demo.guilds (guild_id, name) VALUES (current_tenant(), $1)`), in.Name)
+	_, err := c.Tx().ExecContext(ctx, a.sql(`INSERT INTO demo.guilds (guild_id, name) VALUES (current_tenant(), $1)`), name)
 	if err != nil {
 		return created{}, err
 	}
-	_, err = c.Tx().ExecContext(ctx, a.sql(`INSERT INTO demo.managers (guild_id, actor) VALUES (current_tenant(), $1)`), c.Actor().String())
+	_, err = c.Tx().ExecContext(ctx, a.sql(`INSERT INTO demo.managers (guild_id, actor) VALUES (current_tenant(), $1)`), manager.String())
 	return created{id}, err
 }
 
@@ -71,17 +74,36 @@ func guildResource[In guildInput](in In) writegate.Resource {
 	return writegate.Resource{Type: "guild", ID: in.guild()}
 }
 
-// canManage answers the same for another's guild as for one that does not exist.
 func canManage[In any](a *App) func(context.Context, *writegate.Call, In) error {
-	query := a.sql(`SELECT EXISTS (SELECT 1 FROM demo.managers WHERE guild_id = current_tenant() AND actor = $1)`)
-	return func(ctx context.Context, c *writegate.Call, _ In) error {
-		var manages bool
-		err := c.Read(ctx, func(ctx context.Context, db writegate.DB) error {
-			return db.Tx().QueryRowContext(ctx, query, c.Actor().String()).Scan(&manages)
-		})
-		if err == nil && !manages {
-			return writegate.Deny("missing_permission")
-		}
-		return err
+	return func(ctx context.Context, c *writegate.Call, _ In) error { return a.requireManager(ctx, c) }
+}
+
+// requireManager answers the same for another's guild as for one that does not exist.
+// The id of a guild that was created here is never one of Discord's.
+func (a *App) requireManager(ctx context.Context, c *writegate.Call) error {
+	if a.config.Discord != nil && discord.ValidID(c.Tenant()) {
+		return a.requireManageServer(ctx, c)
+	}
+	var manages bool
+	err := c.Read(ctx, func(ctx context.Context, db writegate.DB) error {
+		query := a.sql(`SELECT EXISTS (SELECT 1 FROM demo.managers WHERE guild_id = current_tenant() AND actor = $1)`)
+		return db.Tx().QueryRowContext(ctx, query, c.Actor().String()).Scan(&manages)
+	})
+	if err == nil && !manages {
+		return writegate.Deny(discord.CodeMissingPermission)
+	}
+	return err
+}
+
+// guildRead describes a read for a guild's managers. It opens no transaction, since
+// the cache and the turns have their own.
+func guildRead[In guildInput, Out any](a *App, name string, read func(context.Context, *writegate.Call, In) (Out, error)) writegate.Spec[In, Out] {
+	return writegate.Spec[In, Out]{
+		Name:        name,
+		Tenant:      guildOf[In],
+		Resource:    guildResource[In],
+		Authorize:   canManage[In](a),
+		Transaction: writegate.Transaction[In, Out]{ReadOnly: true, None: true},
+		Execute:     read,
 	}
 }

@@ -20,9 +20,11 @@ func checkLength(field string, value *string, least, most int) error {
 	return nil
 }
 
+func isLine(text string) bool { return !strings.ContainsFunc(text, unicode.IsControl) }
+
 func parseName(field string, name *string) error {
 	*name = strings.TrimSpace(*name)
-	if strings.ContainsFunc(*name, unicode.IsControl) {
+	if !isLine(*name) {
 		return writegate.Invalid(field, "It must be one line, without control characters.")
 	}
 	return checkLength(field, name, 1, 100)

@@ -25,17 +25,16 @@ type patch struct {
 	Welcome          *string `json:"welcome"`
 }
 
-func (a *App) mountSettings() error {
-	read := writegate.Spec[inGuild, settings]{
-		Name:        "guild.settings.read",
-		Tenant:      guildOf[inGuild],
-		Resource:    guildResource[inGuild],
-		Authorize:   canManage[inGuild](a),
-		Transaction: writegate.Transaction[inGuild, settings]{ReadOnly: true},
-		Execute: func(ctx context.Context, c *writegate.Call, _ inGuild) (settings, error) {
-			return a.loadSettings(ctx, c)
-		},
-	}
+func (a *App) mountSettings() (err error) {
+	a.cache, err = writegate.DefineCache(a.gate, writegate.CacheSpec[settings]{
+		Name:   "guild.settings",
+		Tags:   func(guild string) []string { return []string{"guild:" + guild} },
+		Load:   a.loadSettings,
+		Shared: true,
+	})
+	read := guildRead(a, "guild.settings.read", func(ctx context.Context, c *writegate.Call, in inGuild) (settings, error) {
+		return a.cache.Get(ctx, c.Tenant(), in.GuildID)
+	})
 	update := writegate.Spec[patch, settings]{
 		Name:        "guild.settings.update",
 		Timeout:     5 * time.Second,
@@ -56,6 +55,7 @@ func (a *App) mountSettings() error {
 		Audit: writegate.Audit[patch, settings]{Changes: revisionOnly},
 	}
 	return errors.Join(
+		err,
 		mount(a, "GET /api/guilds/{guildID}/settings", http.StatusOK, read),
 		mount(a, "PATCH /api/guilds/{guildID}/settings", http.StatusOK, update),
 	)
@@ -69,13 +69,17 @@ func parsePatch(_ context.Context, _ *writegate.Call, p *patch) (err error) {
 }
 
 // The filter on current_tenant() is for SQLite. On PostgreSQL the policy adds it anyway.
-func (a *App) loadSettings(ctx context.Context, db writegate.DB) (settings, error) {
-	return scanSettings(db.Tx().QueryRowContext(ctx, a.sql(`
+func (a *App) loadSettings(ctx context.Context, db writegate.DB, guild string) (settings, error) {
+	s, err := scanSettings(db.Tx().QueryRowContext(ctx, a.sql(`
 		SELECT guild_id, prefix, welcome, revision FROM demo.guilds WHERE guild_id = current_tenant()`)))
+	if errors.Is(err, sql.ErrNoRows) { // A Discord guild gets its row with its first change.
+		return settings{GuildID: guild, Prefix: "!"}, nil
+	}
+	return s, err
 }
 
 func (a *App) currentRevision(ctx context.Context, c *writegate.Call, _ patch) (int64, error) {
-	s, err := a.loadSettings(ctx, c)
+	s, err := a.loadSettings(ctx, c, c.Tenant())
 	return s.Revision, err
 }
 
@@ -83,9 +87,11 @@ func (a *App) currentRevision(ctx context.Context, c *writegate.Call, _ patch) (
 // greater one. The gate fences its own commit; a write to another system needs this.
 func (a *App) saveSettings(ctx context.Context, c *writegate.Call, p patch) (settings, error) {
 	s, err := scanSettings(c.Tx().QueryRowContext(ctx, a.sql(`
-		UPDATE demo.guilds
-		SET prefix = coalesce($1, prefix), welcome = coalesce($2, welcome), revision = revision + 1, fencing_token = $3
-		WHERE guild_id = current_tenant() AND fencing_token < $3
+		INSERT INTO demo.guilds AS g (guild_id, name, prefix, welcome, revision, fencing_token)
+		VALUES (current_tenant(), '', coalesce($1, '!'), coalesce($2, ''), 1, $3)
+		ON CONFLICT (guild_id) DO UPDATE
+		SET prefix = coalesce($1, g.prefix), welcome = coalesce($2, g.welcome), revision = g.revision + 1, fencing_token = $3
+		WHERE g.fencing_token < $3
 		RETURNING guild_id, prefix, welcome, revision`), p.Prefix, p.Welcome, c.FencingToken()))
 	if errors.Is(err, sql.ErrNoRows) {
 		return s, writegate.CodeOwnershipLost
