@@ -19,6 +19,8 @@ import (
 const (
 	pointUnderPolicy = "SELECT body FROM protected WHERE id = $1"
 	pointByHand      = "SELECT body FROM plain WHERE id = $1 AND tenant_id = $2"
+	// A statement of its own: one that runs under two search paths is planned anew at each change.
+	pointByHandInGate = pointByHand + " -- in the gate"
 )
 
 // BenchmarkPointRead reads one of 1,000,000 rows of 10,000 tenants, under the
@@ -95,7 +97,7 @@ func compareReads(b *testing.B, s rig.Site, tenantFormat string) {
 		// The hand-filtered query through the gate's handle, which tells the cost of the policy from that of the handle.
 		func(tenant string, id int) error {
 			return g.Read(ctx, tenant, func(_ context.Context, db writegate.DB) error {
-				return timed("handle", func() error { return point(postgres.Tx(db), pointByHand, id, tenant) })
+				return timed("handle", func() error { return point(postgres.Tx(db), pointByHandInGate, id, tenant) })
 			})
 		},
 	}
