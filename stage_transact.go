@@ -143,7 +143,7 @@ func (r *run[In, Out]) commit(ctx context.Context, a *attempt, p *product[Out]) 
 
 // commitAlone stores the records of an action that had no transaction.
 func (r *run[In, Out]) commitAlone(ctx context.Context, p *product[Out]) error {
-	onlyAudit := r.options.Claim.Empty() && p.pending.stored() == 0
+	onlyAudit := r.options.Claim.Empty() && p.stored() == 0
 	if onlyAudit && p.records.Audit == nil {
 		return nil
 	}

@@ -108,9 +108,9 @@ func TestOperatorsGetClearRefusalsAndNoSecrets(t *testing.T) {
 	} {
 		rig.Says(t, n.ChangeTurn(t.Context(), byID(id), change), says)
 	}
-	rig.Code(t, n.ChangeTurn(t.Context(), byID(""), wg.TurnChange{Do: wg.CancelTurn, By: operator}), wg.CodeNotFound)
+	_ = rig.Code(t, n.ChangeTurn(t.Context(), byID(""), wg.TurnChange{Do: wg.CancelTurn, By: operator}), wg.CodeNotFound)
 	for _, q := range []wg.TurnQuery{{Cursor: "?"}, {TurnFilter: wg.TurnFilter{States: []wg.TurnState{"'"}}}} {
 		_, _, err := n.ListTurns(t.Context(), q)
-		rig.Code(t, err, wg.CodeInputInvalid)
+		_ = rig.Code(t, err, wg.CodeInputInvalid)
 	}
 }

@@ -140,9 +140,9 @@ func TestABadStartIsRefusedAndFailsItsAction(t *testing.T) {
 	rig.Each(t, func(t *testing.T, s rig.Site) {
 		n := newNode(t, s, setup{idle: true}, echo)
 		_, err := n.job.StartAlone(t.Context(), acme, "", wg.StartOptions{OrderKey: "a\x00"})
-		rig.Code(t, err, wg.CodeInputInvalid)
+		_ = rig.Code(t, err, wg.CodeInputInvalid)
 		_, err = n.job.StartAlone(t.Context(), "(none)", "", wg.StartOptions{})
-		rig.Code(t, err, wg.CodeInputInvalid)
+		_ = rig.Code(t, err, wg.CodeInputInvalid)
 		rig.Says(t, n.act("swallows", acme, func(c ctx, call *wg.Call) error {
 			_, _ = n.job.Start(c, call, strings.Repeat("a", 1<<20), wg.StartOptions{})
 			return addNote(c, call, 1)

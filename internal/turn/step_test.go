@@ -244,7 +244,7 @@ func TestTurnCodeStaysInItsTenant(t *testing.T) {
 
 		_, err := n.job.Status(t.Context(), acme, other)
 		for _, err := range []error{err, n.job.Cancel(t.Context(), acme, other), n.SignalTurn(t.Context(), acme, other, "a", 1)} {
-			rig.Code(t, err, wg.CodeNotFound)
+			_ = rig.Code(t, err, wg.CodeNotFound)
 		}
 	})
 }

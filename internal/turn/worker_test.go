@@ -138,7 +138,7 @@ func TestAWorkerClaimsOnlyWhatItDefines(t *testing.T) {
 		n.yields(n.start("old"), "old")
 		rig.Equal(t, "runs", n.show(ids[0]).Runs+n.show(ids[1]).Runs, 0)
 		_, err := n.job.Status(t.Context(), acme, ids[1])
-		rig.Code(t, err, wg.CodeNotFound)
+		_ = rig.Code(t, err, wg.CodeNotFound)
 		counts, err := n.CountTurns(t.Context(), wg.TurnFilter{AllTenants: true})
 		rig.Must(t, err)
 		rig.Equal(t, "they are a backlog", counts.Backlog > 0 && counts.ByState[wg.TurnPending] == 2, true)
