@@ -40,7 +40,7 @@ type Options struct {
 	DenyCode writegate.Code
 }
 
-// Everyone, as Options.Allow, opens the console to all: for development, or
+// Everyone is an Options.Allow that opens the console to all: for development, or
 // behind a guard of the application's own.
 func Everyone(*http.Request) bool { return true }
 
