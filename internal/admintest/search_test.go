@@ -125,9 +125,15 @@ func BenchmarkAuditSearch(b *testing.B) {
 func timePage(b *testing.B, g *writegate.Gate, q writegate.AuditSearch) {
 	var page writegate.AuditPage
 	var err error
+	var took []time.Duration
 	for b.Loop() {
+		start := time.Now()
 		page, err = g.SearchAudit(b.Context(), q)
+		took = append(took, time.Since(start))
 		rig.Must(b, err)
 	}
+	slices.Sort(took)
+	b.ReportMetric(float64(took[0].Microseconds()), "min-µs")
+	b.ReportMetric(float64(took[len(took)/2].Microseconds()), "p50-µs")
 	b.ReportMetric(float64(len(page.Rows)), "rows")
 }
