@@ -52,12 +52,12 @@ type Server struct {
 }
 
 // StartServer starts an empty server, and kills it when the test ends.
-func StartServer(t testing.TB) *Server { return startServer(t, false) }
+func StartServer(t testing.TB) *Server { return startServer(t, rand.Text(), false) }
 
-func startServer(t testing.TB, clustered bool) *Server {
+func startServer(t testing.TB, password string, clustered bool) *Server {
 	t.Helper()
 	bin := need(t, "WRITEGATE_TEST_REDIS_BIN")
-	s := &Server{Password: rand.Text(), dir: t.TempDir()}
+	s := &Server{Password: password, dir: t.TempDir()}
 	t.Cleanup(s.Kill)
 	var log string
 	for range 5 {
@@ -123,7 +123,8 @@ func (s *Server) Kill() {
 // StartCluster starts two servers that each own half of the key slots.
 func StartCluster(t testing.TB) []*Server {
 	t.Helper()
-	servers := []*Server{startServer(t, true), startServer(t, true)}
+	password := rand.Text()
+	servers := []*Server{startServer(t, password, true), startServer(t, password, true)}
 	clients := []*redis.Client{Client(t, servers[0].URL), Client(t, servers[1].URL)}
 	for i, client := range clients {
 		rig.Must(t, client.Do(t.Context(), "CLUSTER", "ADDSLOTSRANGE", i*8192, i*8192+8191).Err())

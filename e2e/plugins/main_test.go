@@ -1,0 +1,34 @@
+// Package plugins_test runs redisgate and natsgate against real servers.
+package plugins_test
+
+import (
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/writegate/writegate/internal/demotest"
+	"github.com/writegate/writegate/internal/rig"
+)
+
+func TestMain(m *testing.M) { os.Exit(demotest.Main(m)) }
+
+func TestOnlyItsOwnPackageCompilesAnEngine(t *testing.T) {
+	t.Parallel()
+	const module = "github.com/writegate/writegate"
+	engines := func(packages ...string) (found []string) {
+		list := exec.Command("go", append([]string{"list", "-deps"}, packages...)...)
+		list.Dir, list.Stderr = "../..", os.Stderr
+		out, err := list.Output()
+		rig.Must(t, err)
+		for _, engine := range []string{"sqlite", "redis", "nats", "opentelemetry"} {
+			if strings.Contains(string(out), engine) {
+				found = append(found, engine)
+			}
+		}
+		return found
+	}
+	rig.Equal(t, "engines of the root and postgres", engines(module, module+"/postgres"), nil)
+	rig.Equal(t, "engines of redisgate", engines(module+"/redisgate"), []string{"redis"})
+	rig.Equal(t, "engines of natsgate", engines(module+"/natsgate"), []string{"nats"})
+}
