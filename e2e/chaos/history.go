@@ -1,0 +1,109 @@
+package main
+
+import (
+	"time"
+
+	"github.com/writegate/writegate"
+)
+
+// history is all that the checks know. Its times count from the harness's start.
+type history struct {
+	Writes []write
+	Reads  []read
+	received
+	final
+	Faults []struck
+	// Leaks are the complaints of the nodes, each of which looks for leaks as it shuts down.
+	Leaks     []string
+	Shutdowns int
+}
+
+// write is one idempotency key, with every request that carried it.
+type write struct {
+	Tenant, Guards string
+	Change         change
+	Attempts       []attempt
+}
+
+// exchange is one request and its answer.
+type exchange struct {
+	Request      string
+	Node         int
+	Call, Return time.Duration
+	// Code is succeeded, unanswered or the gate's.
+	Code     writegate.Code
+	Replayed bool
+	// Current is the revision that a revision_conflict names.
+	Current int64
+}
+
+const (
+	succeeded  writegate.Code = "succeeded"
+	unanswered writegate.Code = "unanswered"
+)
+
+// uncertain reports whether the answer leaves open what became of the request.
+func (e exchange) uncertain() bool {
+	return e.Code == unanswered || e.Code == writegate.CodeDeadlineExceeded || e.Code == writegate.CodeOutcomeUnknown
+}
+
+// final reports whether there is no point in trying again.
+func (e exchange) final() bool {
+	return e.Code == succeeded || e.Code == writegate.CodeRevisionConflict
+}
+
+type attempt struct {
+	exchange
+	Result commit
+}
+
+type read struct {
+	exchange
+	Tenant string
+	Rows   []setting
+}
+
+// received is what the receivers kept, in order of arrival.
+type received struct {
+	Events          []writegate.Message
+	Deduping, Plain []letter
+	// Deduped counts the repeats that the deduping receiver ignored.
+	Deduped int
+}
+
+// final is the database once the faults are over.
+type final struct {
+	Drained         bool
+	Commits         []commit
+	Settings        []setting
+	Audit, Receipts []trace
+	Turns           []writegate.TurnStatus
+}
+
+// trace is a row that a commit must leave once.
+type trace struct{ Tenant, Request string }
+
+func (t *trace) fields() []any { return []any{&t.Tenant, &t.Request} }
+
+// struck is a fault that took place.
+type struck struct {
+	Kind     string
+	Node     int
+	From, To time.Duration
+}
+
+// place names a setting.
+type place struct {
+	tenant string
+	id     int64
+}
+
+func (s setting) place() place { return place{s.Tenant, s.ID} }
+
+func groupBy[T any, K comparable](list []T, key func(T) K) map[K][]T {
+	groups := map[K][]T{}
+	for _, item := range list {
+		groups[key(item)] = append(groups[key(item)], item)
+	}
+	return groups
+}

@@ -1,0 +1,117 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/writegate/writegate"
+	"github.com/writegate/writegate/httpgate"
+)
+
+// The steps of an announcement, in order. An effect has its receiver's name.
+const (
+	dedupingStep = "to-deduping"
+	plainStep    = "to-plain"
+	receiptStep  = "save-receipt"
+)
+
+// letter is an effect as its receiver gets it.
+type letter struct {
+	Key, Request string
+	Node         int
+}
+
+func (s *service) runAnnouncement(ctx context.Context, t *writegate.Turn, request string) (bool, error) {
+	if _, err := writegate.Perform(ctx, t, dedupingStep, s.effect(dedupingStep, request, 24*time.Hour)); err != nil {
+		return false, err
+	}
+	if _, err := writegate.Perform(ctx, t, plainStep, s.effect(plainStep, request, 0)); err != nil {
+		return false, err
+	}
+	return writegate.TxStep(ctx, t, receiptStep, func(ctx context.Context, db writegate.DB) (bool, error) {
+		_, err := db.Tx().ExecContext(ctx, "INSERT INTO receipts VALUES ($1, $2)", t.Tenant(), request)
+		return true, err
+	})
+}
+
+func (s *service) effect(receiver, request string, window time.Duration) writegate.Effect[bool] {
+	return writegate.Effect[bool]{
+		DedupeWindow: window, Timeout: s.config.Timeout,
+		Send: func(ctx context.Context, a writegate.Attempt) (bool, error) {
+			return true, s.post(ctx, receiver, letter{a.Key, request, s.config.Index})
+		},
+	}
+}
+
+// Publish makes the service its own sink.
+func (s *service) Publish(ctx context.Context, m writegate.Message) error {
+	return s.post(ctx, "sink", m)
+}
+
+func (s *service) post(ctx context.Context, receiver string, value any) error {
+	body, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, s.config.Receivers+"/"+receiver, bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	// On a fresh connection net/http never repeats a request.
+	resp, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(req)
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode != http.StatusOK {
+		return writegate.NotSent(fmt.Errorf("the receiver answered %s", resp.Status))
+	}
+	return nil
+}
+
+// status says what background work is left.
+type status struct {
+	Sinks         int
+	Events, Turns int64
+}
+
+func (s *service) status(ctx context.Context) (status, error) {
+	backlog, err := s.gate.EventBacklog(ctx)
+	if err != nil {
+		return status{}, err
+	}
+	left := status{Sinks: len(backlog.Sinks), Events: backlog.Unnumbered}
+	for _, sink := range backlog.Sinks {
+		left.Events += sink.Events
+	}
+	counts, err := s.gate.CountTurns(ctx, writegate.TurnFilter{AllTenants: true})
+	by := counts.ByState
+	left.Turns = int64(by[writegate.TurnPending] + by[writegate.TurnRunning] + by[writegate.TurnWaiting])
+	return left, err
+}
+
+// turns lists what an operator would see.
+func (s *service) turns(ctx context.Context) (all []writegate.TurnStatus, err error) {
+	q := writegate.TurnQuery{TurnFilter: writegate.TurnFilter{AllTenants: true}, Limit: 1000}
+	for {
+		page, next, err := s.gate.ListTurns(ctx, q)
+		all, q.Cursor = append(all, page...), next
+		if err != nil || next == "" {
+			return all, err
+		}
+	}
+}
+
+func answer[T any](get func(context.Context) (T, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if value, err := get(r.Context()); err != nil {
+			httpgate.Problem(w, err)
+		} else {
+			httpgate.JSON(w, http.StatusOK, value)
+		}
+	}
+}

@@ -1,0 +1,94 @@
+package main
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/writegate/writegate"
+)
+
+// count is an amount of work, and the least that a run needs of it.
+type count struct {
+	what     string
+	n, least int
+}
+
+func countIf[T any](list []T, counts func(T) bool) (n int) {
+	for _, item := range list {
+		if counts(item) {
+			n++
+		}
+	}
+	return n
+}
+
+func (h *history) attempts() (all []attempt) {
+	for _, w := range h.Writes {
+		all = append(all, w.Attempts...)
+	}
+	return all
+}
+
+// work is known before the history is gathered.
+func (h *history) work() []count {
+	attempts := h.attempts()
+	return []count{
+		{"acknowledged writes", countIf(h.Writes, func(w write) bool {
+			return slices.ContainsFunc(w.Attempts, func(a attempt) bool { return a.Code == succeeded })
+		}), 50},
+		{"replays", countIf(attempts, func(a attempt) bool { return a.Replayed }), 2},
+		{"reads", countIf(h.Reads, func(r read) bool { return r.Code == succeeded }), 50},
+		{"event deliveries", len(h.Events), 50},
+		{"effects at the deduping receiver", len(h.Deduping), 10},
+		{"effects at the plain receiver", len(h.Plain), 10},
+		{"faults", len(h.Faults), 1},
+	}
+}
+
+// judge ends a site's run, prints its summary, and reports whether all checks passed.
+func (s *site) judge() bool {
+	h := s.gather()
+	h.Leaks, h.Shutdowns = s.shutDown()
+	s.save(h)
+	began := time.Now()
+	found := h.violations()
+
+	var out strings.Builder
+	line := func(n int, what string) { fmt.Fprintf(&out, "%8d  %s\n", n, what) }
+	fmt.Fprintf(&out, "\n%s, checked in %v\n", s.name, time.Since(began).Round(time.Millisecond))
+	line(len(h.Writes), "keys")
+	line(len(h.Commits), "commits")
+	for _, c := range h.work() {
+		line(c.n, c.what)
+	}
+	line(h.Deduped, "repeats that the deduping receiver ignored")
+	line(countIf(h.Turns, func(t writegate.TurnStatus) bool { return t.State == writegate.TurnDone }), "turns done")
+	line(countIf(h.Turns, func(t writegate.TurnStatus) bool { return t.State == writegate.TurnInDoubt }), "turns in doubt")
+	line(h.Shutdowns, "shutdowns that looked for leaks")
+	byCode := groupBy(h.attempts(), func(a attempt) writegate.Code { return a.Code })
+	for _, code := range slices.Sorted(maps.Keys(byCode)) {
+		line(len(byCode[code]), "attempts: "+string(code))
+	}
+	for _, c := range checks() {
+		if list := found[c.name]; len(list) > 0 {
+			fmt.Fprintf(&out, "VIOLATED  %s, %d times:\n\t%s\n", c.name, len(list), strings.Join(list[:min(len(list), 5)], "\n\t"))
+		} else {
+			fmt.Fprintf(&out, "      ok  %s\n", c.name)
+		}
+	}
+	fmt.Print(out.String())
+	return len(found) == 0
+}
+
+func (w weather) printFaults() {
+	counts, total := w.faultCounts(), 0
+	fmt.Println("\nFaults")
+	for _, f := range w.kinds {
+		total += counts[f.name]
+		fmt.Printf("%8d  %s\n", counts[f.name], f.name)
+	}
+	fmt.Printf("%8d  in all\n", total)
+}
