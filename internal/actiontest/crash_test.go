@@ -171,3 +171,18 @@ func TestCancelledQueriesFreeTheirLeasesAndConnections(t *testing.T) {
 	}), map[wg.Code]int{"ok": len(cancels)})
 	rig.Eventually(t, "no query is left", func() bool { return s.Count(t, backends+` AND wait_event = 'PgSleep'`) == 0 })
 }
+
+func TestAQueryWhoseClientHasGoneStops(t *testing.T) {
+	t.Parallel()
+	s, proxy := rig.Postgres(t).Proxied(t)
+	a := define(t, s.Gate(t, wg.Config{}), spec{Execute: func(ctx context.Context, c *wg.Call, n note) (note, error) {
+		_, err := c.Tx().ExecContext(ctx, `SELECT pg_sleep(3600)`)
+		return n, err
+	}})
+	const sleeping = `pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'`
+	done := start(t.Context(), a, alice, note{})
+	rig.Eventually(t, "the query runs", func() bool { return s.Count(t, sleeping) == 1 })
+	proxy.Down() // No cancel request gets through either.
+	rig.Code(t, <-done, wg.CodeStoreUnavailable)
+	rig.Eventually(t, "the query has stopped", func() bool { return s.Count(t, sleeping) == 0 })
+}

@@ -66,6 +66,11 @@ BEGIN
 	END IF;
 	IF p_idle_ms > 0 THEN
 		ignored := set_config('idle_in_transaction_session_timeout', p_idle_ms::text, true);
+		-- A cancel request that overtakes its query is ignored, and the query would run
+		-- on, with its locks, for a client that has gone. Windows lacks this check.
+		IF current_setting('dynamic_shared_memory_type') <> 'windows' THEN
+			ignored := set_config('client_connection_check_interval', '1000', true);
+		END IF;
 	END IF;
 	IF p_revision IS NOT NULL THEN
 		ignored := set_config('writegate.tenant', p_tenant, true);
