@@ -14,3 +14,9 @@ require (
 	golang.org/x/sync v0.25.0
 	golang.org/x/text v0.44.0 // indirect
 )
+
+// DBOS asks for these, but SQLite must run on the versions that it was generated for.
+exclude (
+	modernc.org/libc v1.81.2
+	modernc.org/memory v1.13.0
+)
