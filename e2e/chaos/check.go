@@ -17,28 +17,36 @@ type check struct {
 
 type complaint func(format string, args ...any)
 
-// The checks that the broken builds must fail.
+// The names of the checks.
 const (
-	linearizable = "settings are linearizable"
-	onceForKey   = "one commit per key"
-	tokensRise   = "fencing tokens only rise"
-	effectsOnce  = "no effect duplicated or unaccounted for"
+	linearizable  = "settings are linearizable"
+	onceForKey    = "one commit per key"
+	tokensRise    = "fencing tokens only rise"
+	effectsOnce   = "no effect duplicated or unaccounted for"
+	noneLost      = "no acknowledged write lost"
+	noneFailed    = "no failed write committed"
+	auditedOnce   = "one audit row per commit"
+	emittedOnce   = "one event per commit"
+	eventsInOrder = "events in order per channel"
+	isolated      = "no row seen by another tenant"
+	coded         = "no unexpected error code"
+	nothingLeft   = "no leak, and no work stuck"
 )
 
 func checks() []check {
 	return []check{
 		{linearizable, checkLinearizable},
 		{onceForKey, checkKeys},
-		{"no acknowledged write lost", checkAcknowledged},
-		{"no failed write committed", checkFailed},
-		{"one audit row per commit", checkAudit},
-		{"one event per commit", checkEvents},
-		{"events in order per channel", checkEventOrder},
+		{noneLost, checkAcknowledged},
+		{noneFailed, checkFailed},
+		{auditedOnce, checkAudit},
+		{emittedOnce, checkEvents},
+		{eventsInOrder, checkEventOrder},
 		{tokensRise, checkTokens},
-		{"no row seen by another tenant", checkIsolation},
+		{isolated, checkIsolation},
 		{effectsOnce, checkEffects},
-		{"every fault has its own error code", checkCodes},
-		{"no leak, and no work stuck", checkLeaks},
+		{coded, checkCodes},
+		{nothingLeft, checkLeaks},
 	}
 }
 

@@ -47,6 +47,9 @@ func faults(crash func(first func(), length time.Duration) bool) []fault {
 		{"half-close replies", needsPostgres, everyLink((*link).closeReplies)},
 		{"delay connections", needsPostgres, delay},
 		{"stall connections", needsPostgres, stall},
+		{"pause within a flight", needsPostgres, func(p *process, d time.Duration) bool {
+			return p.alone(func() bool { return p.pauseWithinFlight(d) })
+		}},
 
 		{"cut before COMMIT", needsPostgres, at(changedEvent, func(f flight, _ time.Duration) { f.cut() })},
 		{"lose COMMIT's reply", needsPostgres, at(changedEvent, loseReply)},
@@ -113,6 +116,19 @@ func (p *process) pauseAtCommit(limit time.Duration, meanwhile func()) bool {
 		p.pause(func() {
 			meanwhile()
 			f.send()
+		})
+	})
+}
+
+// pauseWithinFlight has PostgreSQL run only the first statements of a round trip,
+// and the rest much later. The length also decides where the flight is split.
+func (p *process) pauseWithinFlight(d time.Duration) bool {
+	return p.back.catch("tenant-", trapLimit, func(f flight) {
+		split := int(d) % len(f.data)
+		p.pause(func() {
+			flight{f.link, f.data[:split]}.send()
+			time.Sleep(d)
+			flight{f.link, f.data[split:]}.send()
 		})
 	})
 }

@@ -1,0 +1,131 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/writegate/writegate"
+)
+
+// sound has two announced writes and then a read. The second write's answer was
+// lost and replayed, and its plain effect is in doubt.
+func sound(t *testing.T) *history {
+	t.Helper()
+	h := &history{final: final{Drained: true}}
+	for n := int64(1); n <= 2; n++ {
+		c := commit{setting{"a", leasedSetting, n, fmt.Sprint("key-", n)}, fmt.Sprint("request-", n), n, fmt.Sprint("turn-", n)}
+		data, err := json.Marshal(c)
+		if err != nil {
+			t.Fatal(err)
+		}
+		sent := exchange{Request: c.Request, Call: time.Duration(10 * n), Return: time.Duration(10*n + 1), Code: succeeded}
+		h.Writes = append(h.Writes, write{"a", bothGuards, change{ID: c.ID, Value: c.Value, Expected: n - 1}, []attempt{{sent, c}}})
+		h.Commits, h.Settings = append(h.Commits, c), []setting{c.setting}
+		h.Audit = append(h.Audit, trace{"a", c.Request})
+		h.Events = append(h.Events, writegate.Message{ID: c.Value, Tenant: "a", Channel: "setting:1", Position: n, Data: data})
+		h.Deduping = append(h.Deduping, letter{Request: c.Request})
+	}
+	second := &h.Writes[1]
+	second.Attempts[0].Code = unanswered
+	second.Attempts = append(second.Attempts, attempt{exchange{Request: "again", Call: 22, Return: 23, Code: succeeded, Replayed: true}, h.Commits[1]})
+	h.Events = append(h.Events, h.Events[0])
+	h.Turns = []writegate.TurnStatus{{ID: "turn-1", State: writegate.TurnDone}, {ID: "turn-2", State: writegate.TurnInDoubt, Step: plainStep}}
+	h.Plain, h.Receipts = []letter{{Request: "request-1"}}, []trace{{"a", "request-1"}}
+	h.Reads = []read{{exchange{Call: 30, Return: 31, Code: succeeded}, "a", slices.Clone(h.Settings)}}
+	return h
+}
+
+func TestASoundHistoryPasses(t *testing.T) {
+	if found := sound(t).violations(); len(found) > 0 {
+		t.Fatal(found)
+	}
+}
+
+func TestEachCheckNoticesItsViolations(t *testing.T) {
+	damage := map[string]map[string]func(*history){
+		linearizable: {
+			"stale read":     func(h *history) { h.Reads[0].Rows[0] = h.Commits[0].setting },
+			"empty read":     func(h *history) { h.Reads[0].Rows = nil },
+			"early read":     func(h *history) { h.Reads[0].Call, h.Reads[0].Return = 1, 2 },
+			"old revision":   func(h *history) { h.Writes[1].Change.Expected = 0 },
+			"false conflict": func(h *history) { h.Writes[1].Attempts[0].Code = writegate.CodeRevisionConflict },
+		},
+		onceForKey: {"second commit": func(h *history) { h.Commits[1].Value = "key-1" }},
+		noneLost: {
+			"no commit":    func(h *history) { h.Commits = h.Commits[:1] },
+			"old setting":  func(h *history) { h.Settings[0] = h.Commits[0].setting },
+			"other result": func(h *history) { h.Writes[1].Attempts[1].Result.Token++ },
+		},
+		noneFailed: {
+			"failed":       func(h *history) { h.Writes[1].Attempts[0].Code = writegate.CodeStoreUnavailable },
+			"conflict too": func(h *history) { h.Writes[1].Attempts[1].Code = writegate.CodeRevisionConflict },
+		},
+		auditedOnce: {
+			"missing":      func(h *history) { h.Audit = h.Audit[:1] },
+			"repeated":     func(h *history) { h.Audit = append(h.Audit, h.Audit[0]) },
+			"other tenant": func(h *history) { h.Audit[0].Tenant = "b" },
+		},
+		emittedOnce: {
+			"missing": func(h *history) { h.Events = h.Events[:1] },
+			"new id":  func(h *history) { h.Events[2].ID = "new" },
+		},
+		eventsInOrder: {
+			"swapped": func(h *history) { h.Events = h.Events[1:] },
+			"gap":     func(h *history) { h.Events[1].Position++ },
+		},
+		tokensRise: {"same token": func(h *history) { h.Commits[1].Token = 1 }},
+		isolated: {
+			"read":   func(h *history) { h.Reads[0].Tenant = "b" },
+			"result": func(h *history) { h.Writes[0].Tenant = "b" },
+			"event":  func(h *history) { h.Events[0].Tenant = "b" },
+		},
+		effectsOnce: {
+			"lost":               func(h *history) { h.Plain = nil },
+			"repeated":           func(h *history) { h.Plain = append(h.Plain, h.Plain[0]) },
+			"repeated in doubt":  func(h *history) { h.Plain = append(h.Plain, h.Deduping[1], h.Deduping[1]) },
+			"under a second key": func(h *history) { h.Deduping = append(h.Deduping, h.Deduping[0]) },
+			"without a commit":   func(h *history) { h.Plain = append(h.Plain, letter{Request: "other"}) },
+			"no turn":            func(h *history) { h.Turns = h.Turns[:1] },
+			"parked":             func(h *history) { h.Turns[1].State = writegate.TurnParked },
+			"second receipt":     func(h *history) { h.Receipts = append(h.Receipts, h.Receipts[0]) },
+		},
+		coded: {"internal error": func(h *history) { h.Reads[0].Code = writegate.CodeInternalError }},
+		nothingLeft: {
+			"leak":  func(h *history) { h.Leaks = []string{"a goroutine"} },
+			"stuck": func(h *history) { h.Drained = false },
+		},
+	}
+	for _, c := range checks() {
+		if len(damage[c.name]) == 0 {
+			t.Errorf("%q is never shown to fail", c.name)
+		}
+		for name, apply := range damage[c.name] {
+			h := sound(t)
+			apply(h)
+			if found := h.violations(); found[c.name] == nil {
+				t.Errorf("%q missed %q; failed: %q", c.name, name, slices.Sorted(maps.Keys(found)))
+			}
+		}
+	}
+}
+
+func TestTheSeedFixesTheSchedule(t *testing.T) {
+	kinds := faults(nil)
+	round := func(seed uint64) (list []string) {
+		seen := map[string]bool{}
+		for next := range schedule(seed, kinds) {
+			if seen[next.name] {
+				break
+			}
+			seen[next.name], list = true, append(list, fmt.Sprint(next.name, next.node, next.wait, next.length))
+		}
+		return list
+	}
+	if first := round(7); len(first) != len(kinds) || !slices.Equal(first, round(7)) || slices.Equal(first, round(8)) {
+		t.Fatalf("seed 7 gave %q, then %q; seed 8 gave %q", first, round(7), round(8))
+	}
+}
