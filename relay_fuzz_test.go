@@ -1,0 +1,25 @@
+package writegate
+
+import (
+	"encoding/base64"
+	"testing"
+
+	"github.com/writegate/writegate/internal/text"
+)
+
+func FuzzDeliveryCursor(f *testing.F) {
+	f.Add("YQpiCmM", "acme", "book:1", "bus")
+	f.Add("AAoKAA", "", "", "")
+	f.Fuzz(func(t *testing.T, cursor, tenant, channel, sink string) {
+		if d, ok := readDeliveryCursor(cursor); ok && !text.Valid(d.Tenant+" "+d.Name+" "+d.Sink) {
+			t.Fatalf("%q reads as %+v, which a store would refuse", cursor, d)
+		}
+		if !text.Line(tenant + " " + channel + " " + sink) {
+			return
+		}
+		d, ok := readDeliveryCursor(base64.RawURLEncoding.EncodeToString([]byte(tenant + "\n" + channel + "\n" + sink)))
+		if !ok || d.Tenant != tenant || d.Name != channel || d.Sink != sink {
+			t.Fatalf("%q, %q and %q came back as %+v, %v", tenant, channel, sink, d, ok)
+		}
+	})
+}
