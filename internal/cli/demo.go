@@ -126,7 +126,7 @@ func (in *invocation) greet(s settings.Settings, addr netip.AddrPort) {
 	}
 	text := fmt.Sprintf("The demo is at %s\nStore: %s\n", localURL(addr), where)
 	if !s.Production {
-		text += "\nPaste these lines into another terminal:\n\n" + demo.Tour(localURL(addr))
+		text += "\nOpen it in a browser, or paste these lines into another terminal:\n\n" + demo.Tour(localURL(addr))
 	}
 	printf(in.stdout, "%s\nStop it with Ctrl-C.\n", text)
 }

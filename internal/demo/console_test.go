@@ -26,6 +26,8 @@ type goodCall struct {
 	// skipExecute is for a handler that needs more than a new guild, or that would
 	// change the conditions of other calls. Every check before it still runs.
 	skipExecute bool
+	// ownTenant is for an action that runs in the user's tenant, not in a guild.
+	ownTenant bool
 }
 
 var goodCalls = map[string]goodCall{
@@ -38,6 +40,9 @@ var goodCalls = map[string]goodCall{
 	"guild.announcement.send": {method: "POST", path: "/api/guilds/{guildID}/announcements", body: `{"text":"Hello"}`},
 	"guild.announcement.list": {method: "GET", path: "/api/guilds/{guildID}/announcements"},
 	"guild.announcement.read": {method: "GET", path: "/api/guilds/{guildID}/announcements/1", skipExecute: true},
+	"bookmark.add":            {method: "POST", path: "/api/bookmarks", body: `{"id":"1","name":"Gophers"}`, ownTenant: true},
+	"page.home":               {method: "GET", path: "/"},
+	"page.guild":              {method: "GET", path: "/guilds/{guildID}"},
 	"dev.inbox":               {method: "GET", path: "/dev/inbox"},
 	"dev.lose_reply":          {method: "POST", path: "/dev/lose-reply"},
 	"dev.foreign_guild":       {method: "POST", path: "/dev/foreign-guild"},

@@ -160,6 +160,9 @@ func (w world) nodeFor(t *testing.T, action string, call goodCall, owner writega
 }
 
 func (t *trial) createGuild(n *node) {
+	if t.ownTenant {
+		t.guild = tenantOf(t.user)
+	}
 	if !strings.Contains(t.path, "{guildID}") {
 		return
 	}

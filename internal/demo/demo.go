@@ -49,14 +49,14 @@ type App struct {
 // New prepares the demo's tables and defines its actions on gate.
 func New(ctx context.Context, gate *writegate.Gate, config Config) (*App, error) {
 	a := &App{gate: gate, config: config, mux: http.NewServeMux(), dialect: newDialect(config)}
-	if err := a.prepareTables(ctx, guildsTable, managersTable); err != nil {
+	if err := a.prepareTables(ctx, guildsTable, managersTable, bookmarksTable); err != nil {
 		return nil, err
 	}
 	a.mountHealth()
 	a.mountDiscord()
 	return a, errors.Join(
 		a.mountLogin(), a.mountLogout(), a.mountGuilds(), a.mountSettings(), a.mountEvents(),
-		a.mountAnnouncements(), a.mountProgress(), a.mountLocal(),
+		a.mountAnnouncements(), a.mountProgress(), a.mountLocal(), a.mountBookmarks(), a.mountDashboard(),
 		a.mountAdmin(), a.mountConsole(),
 	)
 }

@@ -1,0 +1,94 @@
+package demo
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/writegate/writegate"
+	"github.com/writegate/writegate/discord"
+)
+
+// page is what the templates show.
+type page struct {
+	// User is empty for a visitor who is not logged in.
+	User string
+	// Created are the guilds made here, and Managed those at Discord.
+	Created, Managed []bookmark
+	// DiscordErr says why Managed is not known.
+	DiscordErr error
+
+	Guild    bookmark
+	Settings settings
+	// Unlisted has the browser bookmark the guild.
+	Unlisted bool
+}
+
+// MustRelogin reports that Discord no longer accepts the user's login.
+func (p page) MustRelogin() bool {
+	return errors.Is(p.DiscordErr, writegate.CodeAuthenticationRequired)
+}
+
+// mountDashboard serves each page as a read action, so it is guarded like the API.
+func (a *App) mountDashboard() error {
+	a.mountAssets()
+	return errors.Join(
+		mountPage(a, "GET /{$}", "home.html", writegate.Spec[struct{}, page]{
+			Name:              "page.home",
+			Authentication:    writegate.AuthOptional("a visitor gets the login form"),
+			Scope:             writegate.NoTenant,
+			DuringMaintenance: true,
+			Authorize:         writegate.Anyone[struct{}],
+			Transaction:       writegate.Transaction[struct{}, page]{ReadOnly: true, None: true},
+			Execute:           a.homePage,
+		}),
+		mountPage(a, "GET /guilds/{guildID}", "guild.html", guildRead(a, "page.guild", a.guildPage)),
+	)
+}
+
+func (a *App) homePage(ctx context.Context, c *writegate.Call, _ struct{}) (p page, err error) {
+	if p.User = c.Actor().ID; p.User == "" {
+		return p, nil
+	}
+	if a.config.Discord != nil && discord.ValidID(p.User) {
+		p.DiscordErr = a.askDiscord(ctx, &p)
+	}
+	p.Created, err = a.bookmarksOf(ctx, c.Actor())
+	return p, err
+}
+
+func (a *App) askDiscord(ctx context.Context, p *page) error {
+	user, err := a.config.Discord.User(ctx, p.User)
+	if err != nil {
+		return err
+	}
+	p.User = cmp.Or(user.GlobalName, user.Username, user.ID)
+	guilds, err := a.config.Discord.Guilds(ctx, user.ID)
+	for _, g := range guilds {
+		if g.Permissions.Has(discord.ManageGuild) {
+			p.Managed = append(p.Managed, bookmark{g.ID, g.Name})
+		}
+	}
+	return err
+}
+
+func (a *App) guildPage(ctx context.Context, c *writegate.Call, in inGuild) (page, error) {
+	p, err := a.homePage(ctx, c, struct{}{})
+	if err != nil {
+		return p, err
+	}
+	p.Guild = bookmark{in.GuildID, "Guild " + in.GuildID}
+	known := slices.Concat(p.Managed, p.Created)
+	if i := slices.IndexFunc(known, func(g bookmark) bool { return g.ID == in.GuildID }); i >= 0 {
+		p.Guild = known[i]
+	} else if p.Unlisted = !discord.ValidID(in.GuildID); p.Unlisted {
+		err = c.Read(ctx, func(ctx context.Context, db writegate.DB) error {
+			return db.Tx().QueryRowContext(ctx, a.sql(`SELECT name FROM demo.guilds WHERE guild_id = current_tenant()`)).Scan(&p.Guild.Name)
+		})
+	}
+	if err == nil {
+		p.Settings, err = a.cache.Get(ctx, c.Tenant(), in.GuildID)
+	}
+	return p, err
+}
