@@ -61,6 +61,15 @@ func (t *Turn) Emit(events ...Event) error {
 	return misuse("Turn.Emit works only in a TxStep")
 }
 
+// Invalidate adds cache tags to the commit of the TxStep that calls it, as
+// Spec.Invalidate does to an action's.
+func (t *Turn) Invalidate(tags ...string) error {
+	if call := t.call.Load(); call != nil {
+		return call.invalidate(tags)
+	}
+	return misuse("Turn.Invalidate works only in a TxStep")
+}
+
 // Skipped reports whether the effect of that name, for which Perform has returned,
 // was skipped while in doubt.
 func (t *Turn) Skipped(name string) bool { return t.run.State(name) == driver.StepSkipped }

@@ -74,8 +74,8 @@ func (s *store) queueTurnRecords(b *pgx.Batch, r driver.Records) {
 
 func (s *store) SignalTurn(ctx context.Context, tx driver.Tx, sig driver.Signal) error {
 	step := driver.Step{Name: sig.Name, Kind: driver.AwaitStep, State: driver.StepDone, Result: sig.Data}
-	return refusal(s.ask(ctx, tx, `SELECT @schema@.signal_turn($1::text, $2::uuid, $3::text[], $4::integer)`,
-		sig.Tenant, sig.Turn, stepFields(step), driver.MaxSteps))
+	return refusal(s.ask(ctx, tx, `SELECT @schema@.signal_turn($1::text, $2::uuid, $3::text[], $4::integer, $5::integer)`,
+		sig.Tenant, sig.Turn, stepFields(step), driver.MaxSteps, driver.MaxResults))
 }
 
 func (s *store) ChangeTurn(ctx context.Context, c driver.TurnChange) error {

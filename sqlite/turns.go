@@ -136,16 +136,24 @@ func (s *store) SignalTurn(ctx context.Context, tx driver.Tx, sig driver.Signal)
 		if err != nil {
 			return err
 		}
-		var repeat, full bool
-		_, err = c.get(`select coalesce(max(name = ?2 and kind = 'await' and result = ?3), 0), count(*) filter (where name <> ?2) >= ?4
-			from writegate_turn_steps where turn = ?1`, []any{t.id, sig.Name, sig.Data, driver.MaxSteps}, &repeat, &full)
+		var repeat, late bool
+		var others, size int
+		_, err = c.get(`select count(*) filter (where name = ?2 and kind = 'await' and result = ?3) > 0,
+			count(*) filter (where name = ?2 and state = 'open' and due_at <= ?4) > 0,
+			count(*) filter (where name <> ?2), coalesce(sum(octet_length(result)), 0)
+			from writegate_turn_steps where turn = ?1`, []any{t.id, sig.Name, sig.Data, c.now}, &repeat, &late, &others, &size)
 		switch {
 		case err != nil, repeat:
 			return err
 		case driver.Finished(t.state):
 			return t.refuse()
-		case full:
+		case others >= driver.MaxSteps:
 			return fmt.Errorf("%w: it has too many steps", driver.ErrTurnState)
+		case size+len(sig.Data) > driver.MaxResults:
+			return fmt.Errorf("%w: the signal takes its results over the limit of 64 MiB", driver.ErrTurnState)
+		case late:
+			// No worker has noticed yet, but a deadline must not depend on how busy they are.
+			return fmt.Errorf("%w: that step has timed out", driver.ErrTurnState)
 		}
 		err = putStep(c, t.id, driver.Step{Name: sig.Name, Kind: driver.AwaitStep, State: driver.StepDone, Result: sig.Data})
 		switch {

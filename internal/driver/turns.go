@@ -16,8 +16,12 @@ var (
 	ErrStale     = errors.New("the step was settled by someone else")
 )
 
-// MaxSteps bounds the steps of one turn, early signals included.
-const MaxSteps = 10_000
+// MaxSteps bounds the steps of one turn, and MaxResults the bytes of their
+// results, early signals included.
+const (
+	MaxSteps   = 10_000
+	MaxResults = 64 << 20
+)
 
 // Turns is the part of the contract that keeps turns. Tenants are never empty
 // here: a turn without one belongs to NoTenant.
@@ -29,7 +33,8 @@ type Turns interface {
 	// returns the id of the last, or of the turn that already has its start key.
 	StartTurns(ctx context.Context, tx Tx, tenant string, turns []NewTurn) (id string, err error)
 	// SignalTurn settles a step of kind AwaitStep, which need not exist yet, in tx
-	// or on its own. Only a repeat with the same data is no ErrTurnState.
+	// or on its own. If that step is settled or its time has passed, only a repeat
+	// with the same data is no ErrTurnState.
 	SignalTurn(ctx context.Context, tx Tx, s Signal) error
 
 	// ClaimTurns frees the turns whose claims have run out, and claims due ones,

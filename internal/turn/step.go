@@ -223,7 +223,7 @@ func (r *Run) done(s driver.Step, value any) (_ driver.Step, err error) {
 
 func (r *Run) encode(value any) (string, error) {
 	data, err := Encode(value)
-	if err == nil && r.size+len(data) > maxResults {
+	if err == nil && r.size+len(data) > driver.MaxResults {
 		return "", errors.New("takes the turn's results over the limit of 64 MiB")
 	}
 	return data, err

@@ -13,7 +13,6 @@ import (
 // The limits, in bytes.
 const (
 	maxValue    = 1 << 20
-	maxResults  = 64 << 20
 	maxStepName = 512
 	maxError    = 2000
 )

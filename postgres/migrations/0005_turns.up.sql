@@ -246,7 +246,7 @@ BEGIN
 	RETURN CASE WHEN p_outcome = 'sent' THEN @schema@.put_step(p_tenant, p_turn, p_step) ELSE '' END;
 END $$;
 
-CREATE FUNCTION @schema@.signal_turn(p_tenant text, p_turn uuid, p_step text[], p_max_steps integer) RETURNS text
+CREATE FUNCTION @schema@.signal_turn(p_tenant text, p_turn uuid, p_step text[], p_max_steps integer, p_max_bytes integer) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
 	entered text := current_setting('writegate.tenant', true);
@@ -261,6 +261,11 @@ BEGIN
 		refusal := 'it is ' || t.state;
 	ELSIF (SELECT count(*) FROM @schema@.turn_steps WHERE turn = p_turn AND tenant = p_tenant AND name <> p_step[1]) >= p_max_steps THEN
 		refusal := 'it has too many steps';
+	ELSIF (SELECT sum(octet_length(result)) FROM @schema@.turn_steps WHERE turn = p_turn AND tenant = p_tenant) + octet_length(p_step[4]) > p_max_bytes THEN
+		refusal := 'the signal takes its results over the limit of 64 MiB';
+	ELSIF EXISTS (SELECT FROM @schema@.turn_steps WHERE turn = p_turn AND tenant = p_tenant AND name = p_step[1] AND state = 'open' AND due_at <= clock_timestamp()) THEN
+		-- No worker has noticed yet, but a deadline must not depend on how busy they are.
+		refusal := 'that step has timed out';
 	ELSIF @schema@.put_step(p_tenant, p_turn, p_step) <> '' THEN
 		refusal := 'that step has had another signal, has timed out, or is no Await';
 	ELSIF t.state = 'waiting' AND t.step = p_step[1] THEN
