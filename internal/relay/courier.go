@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// A call to the sink begins only within sendWindow of the claim, so the lease
-	// outlasts it by leaseSlack and two nodes never send in one channel at once.
+	// A call to the sink ends within sendWindow and its timeout of the claim, so the
+	// lease outlasts it by leaseSlack and two nodes never send in one channel at once.
 	sendWindow = 2 * time.Second
 	leaseSlack = 3 * time.Second
 	// longestPause is a multiple of Policy.RetryAfter.
@@ -132,14 +132,18 @@ func Share(channels int) driver.Batch {
 	return driver.Batch{Events: min(max(8000/channels, 16), 1000), Bytes: min((8<<20)/channels, 512<<10)}
 }
 
+// send makes its first call even if reading the events has used up the window, with
+// the time that is left. Otherwise a slow store would stop all delivery.
 func (c *courier) send(life context.Context, s driver.Settlement, events []driver.Numbered, closes time.Time) driver.Settlement {
-	for len(events) > 0 && time.Now().Before(closes) && life.Err() == nil {
+	lease, cancel := context.WithDeadline(life, closes.Add(c.Policy.Timeout))
+	defer cancel()
+	for open := true; open && len(events) > 0 && lease.Err() == nil; open = time.Now().Before(closes) {
 		batch := events
 		if s.Attempts > 0 {
 			// Alone, so that it is not parked for a later event that fails whole batches.
 			batch = events[:1]
 		}
-		accepted, err := c.call(life, s.Tenant, batch)
+		accepted, err := c.call(lease, s.Tenant, batch)
 		if accepted > 0 {
 			s.Position, s.Attempts, events = events[accepted-1].Position, 0, events[accepted:]
 		}
