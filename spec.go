@@ -180,7 +180,8 @@ type Breaker[In any] struct {
 
 // Transaction shapes an action's transaction and hooks into it.
 type Transaction[In, Out any] struct {
-	// Isolation defaults to READ COMMITTED on PostgreSQL. SQLite is always serializable.
+	// Isolation defaults to PostgreSQL's own default, which is READ COMMITTED unless
+	// the database sets another. SQLite is always serializable.
 	Isolation sql.IsolationLevel
 	// ReadOnly makes the action a read, which GET and HEAD may reach.
 	ReadOnly bool

@@ -28,8 +28,26 @@ func Call(fn func() error) (err error) {
 			err = &Panic{fmt.Sprint(v), debug.Stack()}
 		}
 	}()
-	return fn()
+	return usable(fn())
 }
+
+// usable replaces an error whose methods panic, as those of a nil pointer do.
+// Whoever looked into it later would do so where nothing recovers.
+func usable(err error) (checked error) {
+	if err == nil {
+		return nil
+	}
+	defer func() {
+		if v := recover(); v != nil {
+			checked = &Panic{fmt.Sprintf("the callback's error, of type %T, is or wraps one that panics, such as a nil pointer: %v", err, v), debug.Stack()}
+		}
+	}()
+	_, _ = errors.Is(err, errUnmatched), err.Error()
+	return err
+}
+
+// errUnmatched makes errors.Is walk a whole chain.
+var errUnmatched = errors.New("unmatched")
 
 // Then calls fn and hands its error to next, even if fn ends the goroutine, as
 // a failed assertion in a test does.

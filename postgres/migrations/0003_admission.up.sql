@@ -157,6 +157,7 @@ DECLARE
 	alive boolean;
 	quota record;
 	ruled boolean;
+	waited boolean;
 	session_actor text;
 	ignored text;
 BEGIN
@@ -237,12 +238,17 @@ BEGIN
 	IF p_lease_key IS NOT NULL THEN
 		UPDATE @schema@.leases l SET owner = p_claim, held_until = clock_timestamp() + @schema@.micros(p_lease_life),
 			token = @schema@.next_token(l.token)
-		WHERE l.tenant = p_tenant AND l.key = p_lease_key AND l.owner IS NULL RETURNING l.token INTO fence;
+		WHERE l.tenant = p_tenant AND l.key = p_lease_key AND l.owner IS NULL
+		RETURNING l.token, l.held_until < clock_timestamp() + @schema@.micros(p_lease_life - 5000) INTO fence, waited;
 		IF NOT FOUND THEN
 			fence := @schema@.take_lease(p_tenant, p_claim, p_lease_key, p_lease_life);
 			IF fence IS NULL THEN
 				verdict := 'lease_busy';
 			END IF;
+		ELSIF waited THEN
+			-- An UPDATE computes its values before it waits for the row's lock.
+			UPDATE @schema@.leases l SET held_until = clock_timestamp() + @schema@.micros(p_lease_life)
+			WHERE l.tenant = p_tenant AND l.key = p_lease_key;
 		END IF;
 	END IF;
 

@@ -1,0 +1,48 @@
+package actiontest
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	wg "github.com/writegate/writegate"
+	"github.com/writegate/writegate/internal/rig"
+)
+
+// A takeover cannot end work that has no transaction, or none yet. That work then
+// meets its own key's write, and its refusal would say that the write had failed.
+func TestASupersededCallDoesNotPassOnARefusal(t *testing.T) {
+	for _, refusal := range []wg.Code{wg.CodeRevisionConflict, "name_taken"} {
+		t.Run(string(refusal), func(t *testing.T) {
+			rig.Each(t, func(t *testing.T, s rig.Site) {
+				g, store := spyOn(t, s, wg.Config{})
+				store.mute.Store(true)
+				former := newPause(t)
+				var begun atomic.Bool
+				a := define(t, g, spec{
+					Idempotency: &wg.Idempotency[note]{Life: 500 * time.Millisecond}, Transaction: wg.Transaction[note, note]{None: true},
+					Execute: func(_ context.Context, _ *wg.Call, n note) (note, error) {
+						if begun.Swap(true) {
+							return n, nil
+						}
+						former.wait()
+						return n, refusal
+					},
+				})
+				caller := keyed(alice, "k")
+				first := start(t.Context(), a, caller, note{})
+				former.await(t)
+				rig.Eventually(t, "the takeover", func() bool {
+					_, err := a.Do(t.Context(), caller, note{})
+					return err == nil
+				})
+				former.open()
+				e := rig.Code(t, <-first, wg.CodeOwnershipLost)
+				rig.Equal(t, "it matches the refusal too", errors.Is(e, refusal), false)
+				rig.Equal(t, "its retry is replayed", mustDo(t, a, caller, note{}).Meta.Replayed, true)
+			})
+		})
+	}
+}
