@@ -104,6 +104,9 @@ func (e *exam) run(ctx context.Context) error {
 		// estimate the checks' own tables, and would join them row by row.
 		_, err := tx.Exec(ctx, `SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL quote_all_identifiers = off;
 			SET LOCAL jit = off; SET LOCAL enable_nestloop = off`, pgx.QueryExecModeSimpleProtocol)
+		if err == nil {
+			err = e.examineStrings(ctx)
+		}
 		if err == nil && e.app != nil {
 			err = e.examineRole(ctx)
 		}
@@ -112,6 +115,15 @@ func (e *exam) run(ctx context.Context) error {
 		}
 		return e.check(ctx, "tenant-default", "durability")
 	})
+}
+
+// examineStrings comes first, because the other checks have backslashes in their strings.
+func (e *exam) examineStrings(ctx context.Context) error {
+	if err := e.check(ctx, "string-syntax"); err != nil {
+		return err
+	}
+	_, err := e.tx.Exec(ctx, `SET LOCAL standard_conforming_strings = on`)
+	return err
 }
 
 func (e *exam) examineRole(ctx context.Context) error {

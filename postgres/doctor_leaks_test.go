@@ -37,6 +37,7 @@ func TestDoctorMendsRolesAndPrivileges(t *testing.T) {
 			want:  "failure tenant-default writegate.tenant", probe: "RESET writegate.tenant;" + theirNotes,
 		},
 		{build: `ALTER DATABASE @db SET synchronous_commit = off`, want: "warning durability synchronous_commit"},
+		{build: `ALTER DATABASE @db SET standard_conforming_strings = off`, want: "warning string-syntax standard_conforming_strings"},
 		{build: `CREATE PUBLICATION feed FOR TABLE notes`, want: "warning publication feed"},
 		{build: `RESET ROLE; CREATE PUBLICATION whole FOR ALL TABLES`, want: "warning publication whole"},
 	})
@@ -49,6 +50,11 @@ func TestDoctorMendsTables(t *testing.T) {
 		{build: `ALTER TABLE notes DISABLE ROW LEVEL SECURITY`, want: "failure table public.notes", probe: theirNotes},
 		{build: `ALTER TABLE notes NO FORCE ROW LEVEL SECURITY`, want: "failure table public.notes"},
 		{build: `ALTER TABLE writegate.audit DISABLE ROW LEVEL SECURITY`, want: "failure table writegate.audit"},
+		{
+			build: `ALTER TABLE writegate.revisions DISABLE ROW LEVEL SECURITY; DROP POLICY writegate_tenant ON writegate.revisions;
+				COMMENT ON TABLE writegate.revisions IS 'writegate:shared'; INSERT INTO writegate.revisions VALUES ('b', '')`,
+			want: "failure table writegate.revisions", probe: "TABLE writegate.revisions",
+		},
 		{build: `DROP POLICY writegate_tenant ON notes`, want: "warning table public.notes", blocked: "TABLE notes"},
 		{build: `CREATE TABLE bare AS SELECT 1 AS n; GRANT SELECT (n) ON bare TO PUBLIC`, want: "failure table public.bare", probe: "SELECT n FROM bare"},
 		{

@@ -20,10 +20,13 @@ import (
 	"github.com/pressly/goose/v3"
 
 	"github.com/writegate/writegate"
+	"github.com/writegate/writegate/internal/demotest"
 	"github.com/writegate/writegate/internal/pgtest"
 	"github.com/writegate/writegate/internal/rig"
 	"github.com/writegate/writegate/postgres"
 )
+
+func TestMain(m *testing.M) { os.Exit(demotest.Main(m)) }
 
 // The name needs quotes, which each tool must leave alone.
 const schema = "My Gate"
@@ -156,6 +159,15 @@ func TestMigrateFinishesWhatTheToolBeganAndTheToolCatchesUp(t *testing.T) {
 		j.refused("is behind")
 		rig.Must(j, postgres.Migrate(j.Context(), j.config))
 		j.apply(j.all)
+		j.accepted("SELECT 1")
+	})
+}
+
+func TestThePrintedScriptIsOneMigration(t *testing.T) {
+	each(t, func(j job) {
+		site := demotest.NewSite(j, "WRITEGATE_DB_SCHEMA="+schema, "WRITEGATE_DB_APP_URL="+j.db.AppURL)
+		script := &fstest.MapFile{Data: []byte(site.Run(j, "migrate", "--print").Want(j, 0).Stdout)}
+		j.apply(fstest.MapFS{"1_writegate.up.sql": script, "2_again.up.sql": script})
 		j.accepted("SELECT 1")
 	})
 }

@@ -106,6 +106,10 @@ func (in *invocation) examineStore(ctx context.Context, s settings.Settings) []p
 			if f.Object == "AppURL" {
 				findings[i].Object = settings.AppURL
 			}
+			// Every promise rests on the database keeping what it has committed.
+			if f.Check == "durability" && s.Production {
+				findings[i].Severity = postgres.Failure
+			}
 		}
 		// examineIsolation has said it, and knows how production weighs it.
 		return slices.DeleteFunc(findings, func(f postgres.Finding) bool { return f.Check == noRestrictedRole })

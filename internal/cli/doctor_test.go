@@ -17,13 +17,28 @@ func TestDoctorPassesTheDemoAndNamesALeak(t *testing.T) {
 	t.Parallel()
 	site := demotest.NewPostgresSite(t)
 	site.Start(t)
-	if d := decoded[diagnosis](t, site.With(production...).Run(t, "doctor", "--json").Want(t, 0)); !d.OK || len(d.Findings) > 0 {
+	// The shared servers may have fsync off, which production does not forgive.
+	status := map[string]int{"on": 0, "off": 1}[pgtest.Value[string](t, site.DB.AdminURL, "SHOW fsync")]
+	d := decoded[diagnosis](t, site.With(production...).Run(t, "doctor", "--json").Want(t, status))
+	if d.OK != (status == 0) || len(d.Findings) != status || status == 1 && d.Findings[0].Object != "fsync" {
 		t.Errorf("a clean database: %+v", d)
 	}
 	check(t, os.Chmod(site.Path("gateway.env"), 0o644))
 	site.Run(t, "doctor").Want(t, 0, "chmod 600 'gateway.env'")
 	pgtest.Exec(t, site.DB.OwnerURL, "ALTER TABLE writegate_demo.guilds DISABLE ROW LEVEL SECURITY")
 	site.Run(t, "doctor").Want(t, 1, "writegate_demo.guilds", "Remedy:")
+}
+
+func TestDoctorFailsInProductionWhatItWarnsOfInDevelopment(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	site := demotest.NewSite(t, "WRITEGATE_DATABASE_URL="+db.OwnerURL)
+	site.Run(t, "migrate").Want(t, 0)
+	pgtest.Exec(t, db.OwnerURL, "ALTER DATABASE "+db.Name+" SET synchronous_commit = off")
+	site.Run(t, "doctor").Want(t, 0, "warning [durability] synchronous_commit", "warning [no-restricted-role]")
+	site = site.With(production...)
+	site.Run(t, "doctor").Want(t, 1, "failure [durability] synchronous_commit", "failure [no-restricted-role]")
+	site.With("WRITEGATE_WITHOUT_RLS=true").Run(t, "doctor").Want(t, 1, "failure [durability] synchronous_commit", "warning [no-restricted-role]")
 }
 
 func TestDoctorChecksTheSettings(t *testing.T) {

@@ -15,7 +15,7 @@ import (
 )
 
 type migrateCommand struct {
-	Print bool `help:"Print PostgreSQL's migrations for psql, and connect to nothing."`
+	Print bool `help:"Print PostgreSQL's migrations as one file for psql, goose or golang-migrate, and connect to nothing."`
 }
 
 func (c *migrateCommand) Run(ctx context.Context, in *invocation) error {
@@ -41,6 +41,9 @@ func (c *migrateCommand) Run(ctx context.Context, in *invocation) error {
 	return opened.Close()
 }
 
+// gooseUp heads each migration, and goose accepts it only once in a file.
+const gooseUp = "-- +goose Up"
+
 func printMigrations(w io.Writer, s settings.Settings) error {
 	files, err := postgres.Migrations(s.Schema)
 	if err != nil {
@@ -51,12 +54,13 @@ func printMigrations(w io.Writer, s settings.Settings) error {
 		return err
 	}
 	var script strings.Builder
+	printf(&script, "%s\n", gooseUp)
 	for _, name := range names {
 		text, err := fs.ReadFile(files, name)
 		if err != nil {
 			return err
 		}
-		printf(&script, "-- %s\n%s\n", name, text)
+		printf(&script, "-- %s%s\n", name, strings.TrimPrefix(string(text), gooseUp))
 	}
 	grant := "SELECT " + pgx.Identifier{cmp.Or(s.Schema, "writegate")}.Sanitize() + ".grant_access"
 	if s.AppURL == "" {

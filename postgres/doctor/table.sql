@@ -25,5 +25,7 @@ SELECT NOT enabled OR has_policy, name,
 	-- No mark on a parent speaks for the rows of a protected child.
 	CASE WHEN NOT gates AND NOT above_tenants THEN 'TABLE ' || name END, comment
 FROM tables LEFT JOIN guards g USING (id) JOIN closings c USING (id)
-WHERE NOT (enabled AND forced AND has_policy) AND (NOT shared OR above_tenants) AND (NOT gates OR has_policy OR enabled)
+WHERE NOT (enabled AND forced AND has_policy) AND (NOT shared OR above_tenants OR gates)
+	-- Of the gate's tables, those with a tenant column need a policy.
+	AND (NOT gates OR has_policy OR enabled OR id IN (SELECT attrelid FROM pg_attribute WHERE attname = 'tenant'))
 ORDER BY 2
