@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/writegate/writegate/internal/driver"
+	"github.com/writegate/writegate/internal/names"
 	"github.com/writegate/writegate/internal/txguard"
 )
 
@@ -48,7 +49,7 @@ type pending struct {
 func (p pending) stored() int { return len(p.unwritten()) + len(p.outbox) }
 
 func (p pending) rows(tenant string) driver.Records {
-	return driver.Records{Tenant: shelf(tenant), Turns: p.unwritten(), Events: p.outbox}
+	return driver.Records{Tenant: names.Shelf(tenant), Turns: p.unwritten(), Events: p.outbox}
 }
 
 // change edits the attempt, unless it is over. A refusal dooms the attempt, so

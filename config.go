@@ -46,6 +46,9 @@ type Config struct {
 	Messages map[string]map[Code]string
 	// RedactKeys are hidden in audit rows, besides the secret-looking ones.
 	RedactKeys []string
+	// AuditRetention is how long audit rows are kept. Default 400 days. Of several
+	// nodes with the owner role, the shortest retention wins.
+	AuditRetention time.Duration
 
 	// WithoutRLS accepts, in production, a store that does not keep tenants apart.
 	// Every query must then filter on current_tenant().
@@ -131,6 +134,7 @@ func (c Config) Validate() error {
 		m.addIf(!p.IsValid(), fmt.Sprintf("TrustedProxies[%d]", i), "is not an address range")
 	}
 	m.duration("LateLimit", c.LateLimit)
+	m.duration("AuditRetention", c.AuditRetention)
 	m.addIf(c.DenialsPerMinute < 0, "DenialsPerMinute", "is negative")
 	m.addIf(c.MaxCalls < 0, "MaxCalls", "is negative")
 	c.checkLanguages(m)

@@ -240,11 +240,17 @@ func orElse(err error, code Code) error {
 	return fail(code, err)
 }
 
-// coded gives the store's outages and conflicts their codes, and leaves any
-// other error as it is.
+// coded gives the store's errors their codes, and leaves any other error as it is.
 func coded(err error) error {
-	if errors.Is(err, driver.ErrUnavailable) || errors.Is(err, driver.ErrConflict) || errors.Is(err, driver.ErrCommitUnknown) {
+	switch {
+	case errors.Is(err, driver.ErrUnavailable), errors.Is(err, driver.ErrConflict), errors.Is(err, driver.ErrCommitUnknown):
 		return classify(err)
+	case declared(err) != nil:
+		return err
+	case errors.Is(err, driver.ErrNoTurn):
+		return fail(CodeNotFound, err)
+	case errors.Is(err, driver.ErrTurnState):
+		return &Error{Code: CodeWriteConflict, Status: http.StatusConflict, Cause: err}
 	}
 	return err
 }

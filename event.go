@@ -8,6 +8,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/writegate/writegate/internal/driver"
+	"github.com/writegate/writegate/internal/names"
 	"github.com/writegate/writegate/internal/stream"
 )
 
@@ -16,7 +17,6 @@ const (
 	maxEvents    = 10_000
 	maxTags      = 10_000
 	maxEventData = 256 << 10
-	maxChannel   = maxName + 1 + maxResourceID
 )
 
 // Delivery says how an event travels.
@@ -66,7 +66,7 @@ func (c *Call) invalidate(tags []string) error {
 func tagKeys(tenant string, tags []string) []int64 {
 	keys := make([]int64, len(tags))
 	for i, tag := range tags {
-		keys[i] = driver.TickKey(shelf(tenant), tag)
+		keys[i] = driver.TickKey(names.Shelf(tenant), tag)
 	}
 	return keys
 }
@@ -93,11 +93,11 @@ func (c *Call) encode(e Event) (driver.Event, error) {
 	row := driver.Event{ID: uuid.NewString(), Name: e.Name, Channel: cmp.Or(e.Channel, c.resource.String())}
 	data, err := json.Marshal(e.Data)
 	switch {
-	case checkName("", e.Name, maxName) != nil:
+	case checkName("", e.Name, names.Max) != nil:
 		return row, misuse("an event needs a Name of one line and at most 255 bytes")
 	case e.Name == string(stream.Reset):
 		return row, misuse("the event name %q is reserved: it tells a stream's client that it has missed events", e.Name)
-	case checkName("", row.Channel, maxChannel) != nil:
+	case checkName("", row.Channel, names.MaxChannel) != nil:
 		return row, misuse("event %q needs a Channel of one line and at most 1,280 bytes, or its action a Resource", e.Name)
 	case e.Delivery == Direct && len(c.gate.config.Events.Sinks) == 0:
 		return row, misuse("event %q is Direct, but Config.Events.Sinks is empty", e.Name)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/writegate/writegate/internal/cache"
 	"github.com/writegate/writegate/internal/driver"
+	"github.com/writegate/writegate/internal/names"
 	"github.com/writegate/writegate/internal/relay"
 	"github.com/writegate/writegate/internal/stream"
 )
@@ -19,7 +20,7 @@ import (
 // EventConfig says where events and cache tags go. Gate.Run does the work.
 type EventConfig struct {
 	// Sinks each get every event, and keep their progress under their names. A sink
-	// is owed events from its first Run on, until Gate.RemoveSink.
+	// is owed events from its first Run on, until an operator removes it.
 	Sinks map[string]Sink
 	// SinkTimeout bounds one call of a sink. Default 10 seconds.
 	SinkTimeout time.Duration
@@ -39,16 +40,13 @@ type EventConfig struct {
 
 	// SharedCache backs the caches that ask for it.
 	SharedCache SharedCache
-	// Cache, if set, is told the tags of Spec.Invalidate by the writing node, after
+	// Invalidator, if set, is told the tags of Spec.Invalidate by the writing node, after
 	// the commit and at best effort. The caches of DefineCache do not need it.
-	Cache Invalidator
+	Invalidator Invalidator
 
 	// Retention is how long a client can resume. Events that a sink is still owed
 	// stay longer. Default 24 hours.
 	Retention time.Duration
-	// AuditRetention is how long audit rows are kept. Default 400 days. Of several
-	// nodes with the owner role, the shortest retention wins.
-	AuditRetention time.Duration
 }
 
 func (c EventConfig) check(m *mistakes) {
@@ -61,7 +59,6 @@ func (c EventConfig) check(m *mistakes) {
 	m.duration("Events.RetryAfter", c.RetryAfter)
 	m.duration("Events.PollEvery", c.PollEvery)
 	m.duration("Events.Retention", c.Retention)
-	m.duration("Events.AuditRetention", c.AuditRetention)
 	m.addIf(c.RetryAfter > 24*time.Hour, "Events.RetryAfter", "is over 24 hours")
 	m.addIf(c.SinkConcurrency < 0 || c.SinkConcurrency > 4096, "Events.SinkConcurrency", "must be from 1 to 4,096")
 	m.addIf(c.ParkAfter < 0, "Events.ParkAfter", "is negative")
@@ -85,7 +82,7 @@ func newEvents(g *Gate) *events {
 	c := g.config.Events
 	poll := cmp.Or(c.PollEvery, 250*time.Millisecond)
 	e := &events{
-		hub: stream.NewHub(g.store, g.log), outside: c.Cache, running: make(chan struct{}, 1),
+		hub: stream.NewHub(g.store, g.log), outside: c.Invalidator, running: make(chan struct{}, 1),
 		// The relay's poll and this node's may each just miss a commit.
 		history: cache.NewHistory(2*poll + 1500*time.Millisecond),
 	}
@@ -106,7 +103,7 @@ func newEvents(g *Gate) *events {
 			Concurrency: cmp.Or(c.SinkConcurrency, 256), Attempts: cmp.Or(c.ParkAfter, 10), Hopeless: ErrUndeliverable,
 			Timeout: cmp.Or(c.SinkTimeout, 10*time.Second), RetryAfter: cmp.Or(c.RetryAfter, time.Second),
 		},
-		Retention: driver.Retention{Events: cmp.Or(c.Retention, day), Channels: max(c.Retention, 30*day), Audit: cmp.Or(c.AuditRetention, 400*day)},
+		Retention: driver.Retention{Events: cmp.Or(c.Retention, day), Channels: max(c.Retention, 30*day), Audit: cmp.Or(g.config.AuditRetention, 400*day)},
 	})
 	return e
 }
@@ -130,15 +127,7 @@ func relayed(sink Sink) relay.Sink {
 }
 
 func eventMessage(tenant string, e driver.Numbered) Message {
-	return Message{ID: e.ID, Tenant: offShelf(tenant), Channel: e.Channel, Name: e.Name, Position: e.Position, Data: json.RawMessage(e.Data)}
-}
-
-// offShelf undoes shelf.
-func offShelf(tenant string) string {
-	if tenant == driver.NoTenant {
-		return ""
-	}
-	return tenant
+	return Message{ID: e.ID, Tenant: names.OffShelf(tenant), Channel: e.Channel, Name: e.Name, Position: e.Position, Data: json.RawMessage(e.Data)}
 }
 
 func (e *events) run(ctx context.Context) error {

@@ -21,13 +21,3 @@ func FuzzQuotedKeyIsTheBareKey(f *testing.F) {
 		}
 	})
 }
-
-func FuzzAuditCursor(f *testing.F) {
-	f.Add("AAAAAAAAAAE")
-	f.Add("__________8")
-	f.Fuzz(func(t *testing.T, cursor string) {
-		if before, ok := readCursor(cursor); ok && before < 1 {
-			t.Fatalf("%q reads as %d", cursor, before)
-		}
-	})
-}

@@ -26,6 +26,7 @@ type Store interface{ driver.Sealed }
 
 // Gate runs actions on a store. It is safe for concurrent use.
 type Gate struct {
+	door
 	config   Config
 	store    driver.Store
 	log      *slog.Logger
@@ -83,6 +84,7 @@ func New(store Store, c Config) (*Gate, error) {
 		g.regulars = session.NewRegulars()
 	}
 	g.turns, g.events = newTurns(g), newEvents(g)
+	g.door = g.newDoor()
 	if !g.store.Traits().RowSecurity && c.Environment == Development && !c.WithoutRLS {
 		g.log.Warn("writegate: this store has no row-level security, so every query must filter on current_tenant(); " +
 			"production needs PostgreSQL with a restricted role, or Config.WithoutRLS")

@@ -9,6 +9,7 @@ import (
 	"github.com/writegate/writegate/internal/decode"
 	"github.com/writegate/writegate/internal/driver"
 	"github.com/writegate/writegate/internal/keyring"
+	"github.com/writegate/writegate/internal/names"
 	"github.com/writegate/writegate/internal/reqhash"
 )
 
@@ -63,7 +64,7 @@ func (r *run[In, Out]) idempotencyKey() (string, error) {
 	if key == "" {
 		return "", nil
 	}
-	return key, checkName(keyHeader, key, maxName)
+	return key, checkName(keyHeader, key, names.Max)
 }
 
 // unquoteKey reads a key as the IETF draft quotes it, or bare as Stripe has it.

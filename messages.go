@@ -8,15 +8,16 @@ import (
 
 	"github.com/writegate/writegate/internal/decode"
 	"github.com/writegate/writegate/internal/locale"
+	"github.com/writegate/writegate/internal/names"
 )
 
 // Codes that only select a message.
 const (
 	codeDenied   Code = "denied"
 	codeFailed   Code = "failed"
-	codeRequired Code = "field_required"
-	codeTooLong  Code = "field_too_long"
-	codeReserved Code = "field_reserved"
+	codeRequired Code = names.Required
+	codeTooLong  Code = names.TooLong
+	codeReserved Code = names.Reserved
 	codeBadText       = Code(decode.BadText)
 )
 

@@ -1,18 +1,12 @@
 package writegate
 
 import (
+	"cmp"
 	"errors"
 	"regexp"
-	"strings"
 
 	"github.com/writegate/writegate/internal/driver"
-	"github.com/writegate/writegate/internal/text"
-)
-
-// The longest names, in bytes.
-const (
-	maxName       = 255 // A tenant, an actor's kind or id, an idempotency key.
-	maxResourceID = 1024
+	"github.com/writegate/writegate/internal/names"
 )
 
 // declaredName is the form of the names that the application gives its actions.
@@ -38,10 +32,10 @@ func (a Actor) check() error {
 	if a.ID == "" {
 		return nil
 	}
-	if strings.Contains(a.Kind, ":") || checkName("", a.Kind, maxName) != nil {
+	if !names.IsKind(a.Kind) {
 		return errors.New(`writegate: an actor needs a kind without a colon, such as "user"`)
 	}
-	return checkName("actor", a.ID, maxName)
+	return checkName("actor", a.ID, names.Max)
 }
 
 // Resource names what an action writes.
@@ -63,39 +57,29 @@ func (r Resource) check() error {
 		return nil
 	}
 	if r.ID != "" { // A resource that is being created may have no id yet.
-		if err := checkName("resource", r.ID, maxResourceID); err != nil {
+		if err := checkName("resource", r.ID, names.MaxResourceID); err != nil {
 			return err
 		}
 	}
-	return checkName("resource", r.Type, maxName)
+	return checkName("resource", r.Type, names.Max)
 }
 
-func checkTenant(tenant string) error {
-	if tenant == driver.NoTenant {
-		return invalidField("tenant", codeReserved)
-	}
-	return checkName("tenant", tenant, maxName)
-}
+func checkTenant(tenant string) error { return refuse("tenant", names.TenantFault(tenant)) }
 
-func checkName(field, name string, limit int) error {
-	var reason Code
-	switch {
-	case name == "":
-		reason = codeRequired
-	case len(name) > limit:
-		reason = codeTooLong
-	case !text.Line(name):
-		reason = codeBadText
-	default:
+func checkName(field, name string, limit int) error { return refuse(field, names.Fault(name, limit)) }
+
+// refuse returns nil for no fault.
+func refuse(field, fault string) error {
+	if fault == "" {
 		return nil
 	}
-	return invalidField(field, reason)
+	return invalidField(field, Code(fault))
 }
 
-// shelf is the tenant under which the gate keeps a tenant's records.
-func shelf(tenant string) string {
-	if tenant == "" {
-		return driver.NoTenant
+// checkNamed refuses an anonymous actor too.
+func (a Actor) checkNamed() error {
+	if err := cmp.Or(checkName("actor", a.ID, names.Max), a.check()); err != nil {
+		return classify(err)
 	}
-	return tenant
+	return nil
 }

@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 
 	"github.com/writegate/writegate/internal/driver"
+	"github.com/writegate/writegate/internal/names"
 )
 
 // DB is a transaction that the gate opened and will end. A *Call is one too, so
@@ -55,12 +57,12 @@ func (g *Gate) System(ctx context.Context, reason string, fn func(context.Contex
 	if ctx.Value(inAction{}) != nil || ctx.Value(http.ServerContextKey) != nil {
 		return errSystemInRequest
 	}
-	if err := checkReason(reason); err != nil {
-		return err
+	if err := checkName("reason", strings.TrimSpace(reason), names.MaxReason); err != nil {
+		return classify(err)
 	}
 	// On its own: fn may read everything and then roll back.
-	if err := g.auditUpkeep(ctx, "writegate.system", "started", Resource{}, map[string]any{"reason": reason}); err != nil {
-		return err
+	if err := g.auditSystem(ctx, reason); err != nil {
+		return coded(err)
 	}
 	return coded(g.transact(ctx, driver.TxOptions{System: true, Claim: driver.Claim{Tenant: driver.NoTenant}}, fn))
 }
@@ -89,5 +91,15 @@ func (g *Gate) transact(ctx context.Context, o driver.TxOptions, fn func(context
 	}
 	ctx, cancel := detach(ctx, storeTimeout)
 	defer cancel()
-	return tx.Commit(ctx, driver.Records{Tenant: shelf(o.Tenant)})
+	return tx.Commit(ctx, driver.Records{Tenant: names.Shelf(o.Tenant)})
+}
+
+func (g *Gate) auditSystem(ctx context.Context, reason string) error {
+	changes, err := g.encodeChanges(map[string]string{"reason": reason})
+	if err != nil {
+		return err
+	}
+	return g.store.AppendAudit(ctx, driver.NoTenant, driver.Audit{
+		RequestID: names.RequestID(""), Action: "writegate.system", Actor: driver.System(), Outcome: "started", Changes: changes,
+	})
 }

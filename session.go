@@ -1,7 +1,6 @@
 package writegate
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -33,8 +32,8 @@ func (g *Gate) CreateSession(ctx context.Context, actor Actor, locale string) (S
 	if g.sessions == nil {
 		return Session{}, errors.New("writegate: sessions need Config.Browser")
 	}
-	if err := cmp.Or(checkName("actor", actor.ID, maxName), actor.check()); err != nil {
-		return Session{}, classify(err)
+	if err := actor.checkNamed(); err != nil {
+		return Session{}, err
 	}
 	id, token, life, err := g.sessions.Create(ctx, driver.Actor(actor), g.messages.Match(locale))
 	if err != nil {
@@ -55,7 +54,7 @@ func (g *Gate) RevokeSession(ctx context.Context, id string) error {
 
 // RevokeSessions ends all sessions of an actor.
 func (g *Gate) RevokeSessions(ctx context.Context, actor Actor) error {
-	if err := checkNamedActor(actor); err != nil {
+	if err := actor.checkNamed(); err != nil {
 		return err
 	}
 	return coded(g.store.RevokeSessions(ctx, driver.Actor(actor)))

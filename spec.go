@@ -204,7 +204,7 @@ type Audit[In, Out any] struct {
 	// Off records neither writes, nor denials, nor failures.
 	Off bool
 	// Delegated leaves the row of a success to Execute, which calls a function that
-	// writes its own, such as Gate.Block. Denials and failures are still recorded.
+	// writes its own, such as operator.Desk.Block. Denials and failures are still recorded.
 	Delegated bool
 	// Changes returns what to record, as a value that encodes to at most 64 KiB of
 	// JSON. Secret-looking keys are redacted, but record little.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/writegate/writegate/internal/driver"
 	"github.com/writegate/writegate/internal/keyring"
+	"github.com/writegate/writegate/internal/names"
 )
 
 // Limiter keeps rate limits outside the store. It is asked once for each call,
@@ -53,7 +54,7 @@ func (r *run[In, Out]) prepareClaim() (err error) {
 	t := r.spec.Transaction
 	r.options = driver.TxOptions{
 		Tenant: r.call.tenant, Isolation: t.Isolation, ReadOnly: t.ReadOnly,
-		Claim:   driver.Claim{ID: uuid.NewString(), Tenant: shelf(r.call.tenant)},
+		Claim:   driver.Claim{ID: uuid.NewString(), Tenant: names.Shelf(r.call.tenant)},
 		MaxIdle: r.spec.Timeout + r.gate.config.LateLimit + storeTimeout,
 	}
 	if r.options.Claim.Reservation, err = r.reservation(); err != nil {
@@ -80,7 +81,7 @@ func (r *run[In, Out]) rate() *driver.Rate {
 	if limit == nil {
 		return nil
 	}
-	rate := &driver.Rate{Tenant: shelf(r.call.tenant), Limit: limit.Limit, Window: limit.Window}
+	rate := &driver.Rate{Tenant: names.Shelf(r.call.tenant), Limit: limit.Limit, Window: limit.Window}
 	if limit.Key == nil {
 		rate.Key = keyring.Digest("caller", r.spec.Name, rate.Tenant, r.caller())
 	} else {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/writegate/writegate/internal/driver"
 )
@@ -160,4 +161,19 @@ func (r *run[In, Out]) obey(rules []driver.Rule) (refusal error) {
 		}
 	}
 	return refusal
+}
+
+func ruleError(rule driver.Rule) *Error {
+	e := fail(CodeBlocked, nil)
+	if rule.Kind == driver.Maintenance {
+		e = fail(CodeMaintenance, nil)
+	}
+	e.Details = map[string]any{"reason": rule.Reason}
+	if !rule.Until.IsZero() {
+		e.Details["until"] = rule.Until.UTC()
+		if e.Retryable {
+			e.RetryAfter = max(time.Until(rule.Until), time.Second)
+		}
+	}
+	return e
 }

@@ -11,10 +11,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/google/uuid"
-
 	"github.com/writegate/writegate/internal/decode"
 	"github.com/writegate/writegate/internal/forwarded"
+	"github.com/writegate/writegate/internal/names"
 )
 
 // webRequest is an Envelope with what stage 1 has read from it.
@@ -45,21 +44,10 @@ func (r *run[In, Out]) receive() {
 	r.request.Locale = r.gate.messages.Match(r.request.Locale)
 	r.call = &Call{
 		gate: r.gate, facts: &r.progress.facts, action: r.spec.Name,
-		requestID: requestID(r.request.RequestID),
+		requestID: names.RequestID(r.request.RequestID),
 		locale:    cmp.Or(r.request.Locale, r.gate.messages.fallback),
 	}
 	r.progress.report = Report{Action: r.spec.Name, Meta: Meta{RequestID: r.call.requestID, Locale: r.call.locale}}
-}
-
-func requestID(given string) string {
-	foreign := func(c rune) bool {
-		return (c < 'a' || c > 'z') && (c < 'A' || c > 'Z') && (c < '0' || c > '9') && !strings.ContainsRune("_.:/+=-", c)
-	}
-	if given == "" || len(given) > 128 || strings.ContainsFunc(given, foreign) {
-		return uuid.NewString()
-	}
-	// Some frameworks reuse a header's memory, and the work can outlive the request.
-	return strings.Clone(given)
 }
 
 func (w *webRequest[In]) read(limit int64) {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/writegate/writegate/internal/forwarded"
+	"github.com/writegate/writegate/internal/names"
 	"github.com/writegate/writegate/internal/stream"
 )
 
@@ -80,7 +81,7 @@ func DefineStream[In any](g *Gate, s StreamSpec[In]) (*Stream[In], error) {
 
 func (s *Stream[In]) authorize(ctx context.Context, c *Call, in In, channels []string) error {
 	for _, channel := range channels {
-		if err := checkName("channel", channel, maxChannel); err != nil {
+		if err := checkName("channel", channel, names.MaxChannel); err != nil {
 			return err
 		}
 		if s.spec.Channel != nil && channel != s.spec.Channel(in) {
@@ -121,7 +122,7 @@ func (s *Stream[In]) open(ctx context.Context, e Envelope[In], req stream.Reques
 	p := res.Value
 	again := Request{Actor: p.actor, Tenant: r.request.Tenant, Address: r.request.Address, RequestID: res.Meta.RequestID, Locale: res.Meta.Locale}
 	viewer, err := action.gate.events.hub.Open(ctx, stream.Grant{
-		Tenant: shelf(p.tenant), Session: p.session, Caller: cmp.Or(p.actor.String(), forwarded.Subscriber(again.Address)),
+		Tenant: names.Shelf(p.tenant), Session: p.session, Caller: cmp.Or(p.actor.String(), forwarded.Subscriber(again.Address)),
 		Permit: s.recheck(p, again, e.Authenticate), RecheckEvery: cmp.Or(s.spec.RecheckEvery, 30*time.Second),
 	}, channels, req.Cursor)
 	return viewer, res.Meta, err

@@ -8,6 +8,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/writegate/writegate/internal/driver"
+	"github.com/writegate/writegate/internal/names"
 	"github.com/writegate/writegate/internal/turn"
 )
 
@@ -72,7 +73,7 @@ func (tt *TurnType[In, Out]) Start(ctx context.Context, db DB, in In, o StartOpt
 		return row.ID, nil
 	}
 	// The earlier turns go along, so that they stay the older ones.
-	id, err = tt.gate.store.StartTurns(ctx, driver.TxOf(db), shelf(db.(*Call).Tenant()), p.unwritten())
+	id, err = tt.gate.store.StartTurns(ctx, driver.TxOf(db), names.Shelf(db.(*Call).Tenant()), p.unwritten())
 	return id, a.change(func() error { return err })
 }
 
@@ -103,7 +104,7 @@ func (tt *TurnType[In, Out]) StartAlone(ctx context.Context, tenant string, in I
 	if err := cmp.Or(checkOptionalTenant(tenant), err); err != nil {
 		return "", err
 	}
-	if id, err = tt.gate.store.StartTurns(ctx, nil, shelf(tenant), []driver.NewTurn{row}); err != nil {
+	if id, err = tt.gate.store.StartTurns(ctx, nil, names.Shelf(tenant), []driver.NewTurn{row}); err != nil {
 		return "", coded(err)
 	}
 	tt.gate.turns.engine.Wake()
@@ -128,7 +129,7 @@ func (tt *TurnType[In, Out]) row(in In, o StartOptions) (row driver.NewTurn, err
 }
 
 func checkOptionalName(field, name string) error {
-	if err := checkName(field, name, maxName); err != nil && name != "" {
+	if err := checkName(field, name, names.Max); err != nil && name != "" {
 		return classify(err)
 	}
 	return nil
@@ -164,8 +165,8 @@ func (c *Call) SignalTurn(ctx context.Context, id, name string, value any) error
 }
 
 func (g *Gate) signal(ctx context.Context, tx driver.Tx, tenant, id, name string, value any) error {
-	f, err := g.turnFilter(TurnFilter{Tenant: tenant, ID: id}, true)
-	if err != nil {
+	id, err := turn.ParseID(id)
+	if err := cmp.Or(checkOptionalTenant(tenant), coded(err)); err != nil {
 		return err
 	}
 	if err := turn.CheckName(name); err != nil {
@@ -175,5 +176,5 @@ func (g *Gate) signal(ctx context.Context, tx driver.Tx, tenant, id, name string
 	if err != nil {
 		return misuse("the value of signal %q %v", name, err)
 	}
-	return turnError(g.store.SignalTurn(ctx, tx, driver.Signal{Tenant: f.Tenant, Turn: f.ID, Name: name, Data: data}))
+	return coded(g.store.SignalTurn(ctx, tx, driver.Signal{Tenant: names.Shelf(tenant), Turn: id, Name: name, Data: data}))
 }

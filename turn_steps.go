@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/writegate/writegate/internal/driver"
+	"github.com/writegate/writegate/internal/names"
 	"github.com/writegate/writegate/internal/safely"
 	"github.com/writegate/writegate/internal/turn"
 )
@@ -34,14 +35,7 @@ type Turn struct {
 func (t *Turn) ID() string { return t.run.Fence().Turn }
 
 // Tenant returns the turn's tenant, or "" if there is none.
-func (t *Turn) Tenant() string { return unshelved(t.run.Fence().Tenant) }
-
-func unshelved(tenant string) string {
-	if tenant == driver.NoTenant {
-		return ""
-	}
-	return tenant
-}
+func (t *Turn) Tenant() string { return names.OffShelf(t.run.Fence().Tenant) }
 
 // Read runs fn in the turn's tenant: in the transaction of a TxStep if one is open,
 // and otherwise in a read-only one. A replay may read something else, so do it

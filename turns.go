@@ -23,9 +23,9 @@ type TurnConfig struct {
 	// ClaimLife is how long a turn stays with a node that has stopped renewing its
 	// claim. Default 10 seconds.
 	ClaimLife time.Duration
-	// Poll is how often an idle node looks for turns that have become due or were
+	// PollEvery is how often an idle node looks for turns that have become due or were
 	// started elsewhere. Default 200 milliseconds.
-	Poll time.Duration
+	PollEvery time.Duration
 	// StartOnly leaves the running of turns to other nodes.
 	StartOnly bool
 }
@@ -34,7 +34,7 @@ func (c TurnConfig) check(m *mistakes) {
 	m.addIf(c.Workers < 0, "Turns.Workers", "is negative")
 	m.addIf(c.WorkersPerTenant < 0, "Turns.WorkersPerTenant", "is negative")
 	m.duration("Turns.ClaimLife", c.ClaimLife)
-	m.duration("Turns.Poll", c.Poll)
+	m.duration("Turns.PollEvery", c.PollEvery)
 }
 
 // turns connects the gate to its engine.
@@ -47,9 +47,9 @@ func newTurns(g *Gate) *turns {
 	c := g.config.Turns
 	workers := cmp.Or(c.Workers, 16)
 	return &turns{g, turn.New(turn.Settings{
-		Store: g.store, Log: g.log, Mark: markOf,
+		Store: g.store, Log: g.log, Redactor: g.redactor, Mark: markOf,
 		Workers: workers, PerTenant: cmp.Or(c.WorkersPerTenant, max(workers*3/4, 1)),
-		ClaimLife: cmp.Or(c.ClaimLife, 10*time.Second), Poll: cmp.Or(c.Poll, 200*time.Millisecond),
+		ClaimLife: cmp.Or(c.ClaimLife, 10*time.Second), Poll: cmp.Or(c.PollEvery, 200*time.Millisecond),
 	})}
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/writegate/writegate/internal/demotest"
 	"github.com/writegate/writegate/internal/rig"
 	"github.com/writegate/writegate/internal/settings"
+	"github.com/writegate/writegate/operator"
 )
 
 func TestOnlyOwnersGetIn(t *testing.T) {
@@ -30,7 +31,7 @@ func TestOnlyOwnersGetIn(t *testing.T) {
 			}
 		}
 		rig.Eventually(t, "the denials are audited", func() bool {
-			page, err := h.Gate.SearchAudit(t.Context(), writegate.AuditSearch{Actor: writegate.User("ada"), Outcome: "denied"})
+			page, err := operator.New(h.Gate).SearchAudit(t.Context(), operator.AuditSearch{Actor: writegate.User("ada"), Outcome: "denied"})
 			return err == nil && len(page.Rows) == 1+2*len(reads)+2*len(edits)
 		})
 		nobody := visit(t, h, "")

@@ -1,7 +1,7 @@
 // Package admin serves the operator's page and JSON API to a gate's Config.Owners.
 //
-//	operator, err := admin.New(gate, admin.Config{LoginURL: "/login"})
-//	mux.Handle("/admin/", http.StripPrefix("/admin", operator))
+//	page, err := admin.New(gate, admin.Config{LoginURL: "/login"})
+//	mux.Handle("/admin/", http.StripPrefix("/admin", page))
 //
 // Each read and change is an Operator action named "writegate.admin.…", so it
 // passes the whole pipeline and works during maintenance. On PostgreSQL the gate's
@@ -20,6 +20,7 @@ import (
 	"github.com/writegate/writegate/httpgate"
 	"github.com/writegate/writegate/internal/driver"
 	"github.com/writegate/writegate/internal/pagekit"
+	"github.com/writegate/writegate/operator"
 )
 
 // Config holds the optional settings.
@@ -41,6 +42,7 @@ const (
 
 type server struct {
 	gate   *writegate.Gate
+	desk   *operator.Desk
 	config Config
 	site   *pagekit.Site
 	// routes are by path, without the leading slash. Pages lie side by side, so their
@@ -56,7 +58,7 @@ func New(gate *writegate.Gate, config Config) (http.Handler, error) {
 		return nil, errors.New("admin: New needs a gate from writegate.New")
 	}
 	config.LoginURL = cmp.Or(config.LoginURL, "/")
-	s := &server{gate: gate, config: config, site: newSite(), routes: map[string]http.Handler{}}
+	s := &server{gate: gate, desk: operator.New(gate), config: config, site: newSite(), routes: map[string]http.Handler{}}
 
 	s.routes[""] = read(s, "overview", s.overview).route()
 	s.mountMaintenance()
@@ -86,7 +88,7 @@ func (s *server) route(w http.ResponseWriter, r *http.Request) {
 type execute[In, Out any] = func(context.Context, *writegate.Call, In) (Out, error)
 
 // define serves an action as JSON at api/NAME. It has no transaction, because the
-// gate's operator functions commit by themselves, and no breaker, which would shut
+// desk's changes commit by themselves, and no breaker, which would shut
 // the operator out just when things go wrong.
 func define[In, Out any](s *server, name string, spec writegate.Spec[In, Out], fn execute[In, Out]) httpgate.Handler[In, Out] {
 	spec.Name, spec.Timeout, spec.MaxBody = "writegate.admin."+name, timeout, maxBody

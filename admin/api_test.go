@@ -10,6 +10,7 @@ import (
 	"github.com/writegate/writegate/internal/admintest"
 	"github.com/writegate/writegate/internal/notation"
 	"github.com/writegate/writegate/internal/rig"
+	"github.com/writegate/writegate/operator"
 )
 
 func TestAChangeIsAuditedOnceUnderItsOperator(t *testing.T) {
@@ -20,7 +21,7 @@ func TestAChangeIsAuditedOnceUnderItsOperator(t *testing.T) {
 			a := v.Send(t, "POST", "api/maintenance.start", `{"reason":"upgrade","for":"1h"}`, "Idempotency-Key", "k", "X-Request-Id", "r1")
 			rig.Equal(t, "replayed", a.Want(t, 200, "").Header.Get("Idempotent-Replayed"), replayed)
 		}
-		m := fetch[writegate.Maintenance](v, "maintenance")
+		m := fetch[operator.Maintenance](v, "maintenance")
 		rig.Equal(t, "reason, end", []any{m.Reason, time.Until(m.Until).Round(time.Hour)}, []any{"upgrade", time.Hour})
 		for _, name := range reads {
 			if name != "turn" {
@@ -31,7 +32,7 @@ func TestAChangeIsAuditedOnceUnderItsOperator(t *testing.T) {
 		rig.Equal(t, "on", v.Get(t, "api/maintenance").Field("on"), "false")
 		rig.Equal(t, "the owner's rows", h.ActionsBy(t, owner), []string{"writegate.policy.set", "writegate.policy.clear"})
 		rig.Equal(t, "all rows", s.Count(t, s.Table("audit")), 2)
-		rig.Equal(t, "the request's rows", len(fetch[writegate.AuditPage](v, "audit?request_id=r1").Rows), 1)
+		rig.Equal(t, "the request's rows", len(fetch[operator.AuditPage](v, "audit?request_id=r1").Rows), 1)
 	})
 }
 
@@ -79,7 +80,7 @@ func TestSessionsEndSinglyOrTogether(t *testing.T) {
 	rig.Each(t, func(t *testing.T, s rig.Site) {
 		h := admintest.NewHost(t, s)
 		v, first, second, third := visit(t, h, "owner"), visit(t, h, "ada"), visit(t, h, "ada"), visit(t, h, "ada")
-		live := fetch[struct{ Sessions []writegate.SessionStatus }](v, "sessions?actor=ada").Sessions
+		live := fetch[struct{ Sessions []operator.Session }](v, "sessions?actor=ada").Sessions
 		v.change("sessions.end", `{"actor":"bob","id":"`+live[0].ID+`"}`).Want(t, 404, "not_found")
 		v.changes("1", "sessions.end", `{"actor":"ada","id":"`+live[0].ID+`"}`)
 		third.Get(t, "api/overview").Want(t, 401, "session_revoked")
@@ -98,7 +99,7 @@ func TestEachWayToResolveADoubt(t *testing.T) {
 			ids[do] = h.Turn(t, writegate.TurnInDoubt, "acme", do)
 		}
 		rig.Equal(t, "attention", v.Get(t, "api/overview").Field("attention"), "1")
-		rig.Equal(t, "attempt", fetch[writegate.TurnDetail](v, "turn?id="+ids["sent"]).Steps[1].Attempts[0].Outcome, "unknown")
+		rig.Equal(t, "attempt", fetch[operator.TurnDetail](v, "turn?id="+ids["sent"]).Steps[1].Attempts[0].Outcome, "unknown")
 		h.Mend()
 		for _, want := range []struct {
 			do, given, result string
@@ -122,7 +123,7 @@ func TestABulkChangeKeepsToItsFilter(t *testing.T) {
 		v := visit(t, h, "owner")
 		one, two := h.Turn(t, writegate.TurnParked, "acme", "1"), h.Turn(t, writegate.TurnParked, "acme", "2")
 		other, doubt := h.Turn(t, writegate.TurnParked, "globex", "3"), h.Turn(t, writegate.TurnInDoubt, "acme", "4")
-		rig.Equal(t, "listed", len(fetch[struct{ Turns []writegate.TurnStatus }](v, "turns?state=parked&tenant=acme").Turns), 2)
+		rig.Equal(t, "listed", len(fetch[struct{ Turns []operator.Turn }](v, "turns?state=parked&tenant=acme").Turns), 2)
 		h.Mend()
 		v.change("turns.change", `{"do":"cancel"}`).Want(t, 400, "input_invalid")
 		v.changes("2", "turns.change", `{"do":"retry","tenant":"acme","all":true}`)
@@ -141,7 +142,7 @@ func TestParkedEventsAreRetriedOrDiscarded(t *testing.T) {
 		h.Event(t, "acme", "2")
 		h.Event(t, "globex", "3")
 		rig.Equal(t, "parked", v.Get(t, "api/overview").Field("parked_channels"), "3")
-		rig.Equal(t, "listed", len(fetch[struct{ Deliveries []writegate.PendingDelivery }](v, "events?parked=true&tenant=acme").Deliveries), 2)
+		rig.Equal(t, "listed", len(fetch[struct{ Deliveries []operator.Delivery }](v, "events?parked=true&tenant=acme").Deliveries), 2)
 		h.Mend()
 		v.change("events.change", `{"do":"discard"}`).Want(t, 400, "input_invalid")
 		v.changes("1", "events.change", `{"do":"discard","event_id":"`+lost+`"}`)

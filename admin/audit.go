@@ -6,6 +6,7 @@ import (
 
 	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/notation"
+	"github.com/writegate/writegate/operator"
 )
 
 // patience is how long a thorough search goes on to fill its page.
@@ -24,16 +25,16 @@ type auditQuery struct {
 	paging
 }
 
-func (s *server) searchAudit(ctx context.Context, _ *writegate.Call, in auditQuery) (writegate.AuditPage, error) {
+func (s *server) searchAudit(ctx context.Context, _ *writegate.Call, in auditQuery) (operator.AuditPage, error) {
 	q, err := notation.Audit{
 		Tenant: in.Tenant, Actor: in.Actor, Action: in.Action, Resource: in.Resource,
 		Outcome: in.Outcome, RequestID: in.RequestID, Since: in.Since, Until: in.Until,
 	}.Search(time.Now())
 	if err != nil {
-		return writegate.AuditPage{}, err
+		return operator.AuditPage{}, err
 	}
 	if q.Cursor, q.Limit = in.Cursor, in.limit(); in.Thorough {
 		q.Patience = patience
 	}
-	return s.gate.SearchAudit(ctx, q)
+	return s.desk.SearchAudit(ctx, q)
 }

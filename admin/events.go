@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/writegate/writegate"
+	"github.com/writegate/writegate/operator"
 )
 
 type deliveries struct {
@@ -15,8 +16,8 @@ type deliveries struct {
 	Parked  bool   `json:"parked" query:"parked"`
 }
 
-func (d deliveries) filter() writegate.DeliveryFilter {
-	return writegate.DeliveryFilter{
+func (d deliveries) filter() operator.DeliveryFilter {
+	return operator.DeliveryFilter{
 		Sink: strings.TrimSpace(d.Sink), Tenant: strings.TrimSpace(d.Tenant), Channel: strings.TrimSpace(d.Channel),
 		EventID: strings.TrimSpace(d.EventID), Parked: d.Parked,
 	}
@@ -28,9 +29,9 @@ type eventQuery struct {
 }
 
 type eventList struct {
-	Backlog    writegate.EventBacklog      `json:"backlog"`
-	Deliveries []writegate.PendingDelivery `json:"deliveries"`
-	Next       string                      `json:"next"`
+	Backlog    operator.EventBacklog `json:"backlog"`
+	Deliveries []operator.Delivery   `json:"deliveries"`
+	Next       string                `json:"next"`
 }
 
 type eventChange struct {
@@ -45,11 +46,11 @@ func (s *server) mountEvents() {
 }
 
 func (s *server) listEvents(ctx context.Context, _ *writegate.Call, in eventQuery) (out eventList, err error) {
-	list, next, err := s.gate.Deliveries(ctx, writegate.DeliveryQuery{DeliveryFilter: in.filter(), Cursor: in.Cursor, Limit: in.limit()})
+	list, next, err := s.desk.ListDeliveries(ctx, operator.DeliveryQuery{DeliveryFilter: in.filter(), Cursor: in.Cursor, Limit: in.limit()})
 	if err != nil {
 		return out, err
 	}
-	backlog, err := s.gate.EventBacklog(ctx)
+	backlog, err := s.desk.EventBacklog(ctx)
 	return eventList{backlog, orEmpty(list), next}, err
 }
 
@@ -58,9 +59,9 @@ func (s *server) changeEvents(ctx context.Context, c *writegate.Call, in eventCh
 	case f.EventID == "" && !in.All:
 		err = writegate.Invalid("all", "must be set, to confirm a change to every event that matches")
 	case in.Do == "retry":
-		out.Changed, err = s.gate.RetryDeliveries(ctx, c.Actor(), f)
+		out.Changed, err = s.desk.For(c).RetryDeliveries(ctx, f)
 	case in.Do == "discard":
-		out.Changed, err = s.gate.DiscardDeliveries(ctx, c.Actor(), f)
+		out.Changed, err = s.desk.For(c).DiscardDeliveries(ctx, f)
 	default:
 		err = writegate.Invalid("do", "must be retry or discard")
 	}

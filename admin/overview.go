@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/writegate/writegate"
+	"github.com/writegate/writegate/operator"
 )
 
 // lateAfter is the age at which waiting work needs attention.
@@ -13,15 +14,15 @@ const lateAfter = time.Minute
 
 type overview struct {
 	// Attention counts the kinds of trouble, so that a monitor can watch one number.
-	Attention   int                    `json:"attention"`
-	Maintenance maintenance            `json:"maintenance"`
-	Turns       writegate.TurnCounts   `json:"turns"`
-	Events      writegate.EventBacklog `json:"events"`
+	Attention   int                   `json:"attention"`
+	Maintenance maintenance           `json:"maintenance"`
+	Turns       operator.TurnCounts   `json:"turns"`
+	Events      operator.EventBacklog `json:"events"`
 	// InDoubt has the latest few.
-	InDoubt        []writegate.TurnStatus `json:"in_doubt"`
-	ParkedChannels int64                  `json:"parked_channels"`
-	TurnsLate      bool                   `json:"turns_late"`
-	RelayLate      bool                   `json:"relay_late"`
+	InDoubt        []operator.Turn `json:"in_doubt"`
+	ParkedChannels int64           `json:"parked_channels"`
+	TurnsLate      bool            `json:"turns_late"`
+	RelayLate      bool            `json:"relay_late"`
 	// LateSinks are behind, although nothing of theirs is parked.
 	LateSinks []string `json:"late_sinks"`
 }
@@ -32,15 +33,15 @@ func (o overview) Count(state writegate.TurnState) int { return o.Turns.ByState[
 func (s *server) overview(ctx context.Context, c *writegate.Call, _ struct{}) (o overview, _ error) {
 	var errs [4]error
 	o.Maintenance, errs[0] = s.showMaintenance(ctx, c, struct{}{})
-	o.Events, errs[1] = s.gate.EventBacklog(ctx)
+	o.Events, errs[1] = s.desk.EventBacklog(ctx)
 	// Finished turns are the bulk of the table, and counting them would slow the first screen.
-	o.Turns, errs[2] = s.gate.CountTurns(ctx, writegate.TurnFilter{AllTenants: true, States: []writegate.TurnState{
+	o.Turns, errs[2] = s.desk.CountTurns(ctx, operator.TurnFilter{AllTenants: true, States: []writegate.TurnState{
 		writegate.TurnPending, writegate.TurnRunning, writegate.TurnWaiting, writegate.TurnInDoubt, writegate.TurnParked, writegate.TurnFailed,
 	}})
 	delete(o.Turns.ByState, writegate.TurnDone)
 	delete(o.Turns.ByState, writegate.TurnCancelled)
-	o.InDoubt, _, errs[3] = s.gate.ListTurns(ctx, writegate.TurnQuery{
-		TurnFilter: writegate.TurnFilter{AllTenants: true, States: []writegate.TurnState{writegate.TurnInDoubt}}, Limit: 5,
+	o.InDoubt, _, errs[3] = s.desk.ListTurns(ctx, operator.TurnQuery{
+		TurnFilter: operator.TurnFilter{AllTenants: true, States: []writegate.TurnState{writegate.TurnInDoubt}}, Limit: 5,
 	})
 	o.InDoubt = orEmpty(o.InDoubt)
 	o.judge()

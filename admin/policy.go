@@ -9,6 +9,7 @@ import (
 
 	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/notation"
+	"github.com/writegate/writegate/operator"
 )
 
 // paging is embedded in the input of each list.
@@ -56,17 +57,17 @@ func (s *server) mountMaintenance() {
 		if err != nil {
 			return changed{}, err
 		}
-		return changed{1}, s.gate.StartMaintenance(ctx, writegate.Maintenance{
-			Reason: strings.TrimSpace(in.Reason), Until: until, AllowOwners: in.AllowOwners, By: c.Actor(), RequestID: c.RequestID(),
+		return changed{1}, s.desk.For(c).StartMaintenance(ctx, operator.Maintenance{
+			Reason: strings.TrimSpace(in.Reason), Until: until, AllowOwners: in.AllowOwners,
 		})
 	})
 	change(s, "maintenance.end", on, func(ctx context.Context, c *writegate.Call, _ struct{}) (changed, error) {
-		return changed{1}, s.gate.EndMaintenance(ctx, writegate.Maintenance{By: c.Actor(), RequestID: c.RequestID()})
+		return changed{1}, s.desk.For(c).EndMaintenance(ctx)
 	})
 }
 
 func (s *server) showMaintenance(ctx context.Context, _ *writegate.Call, _ struct{}) (maintenance, error) {
-	m, err := s.gate.ShowMaintenance(ctx)
+	m, err := s.desk.ShowMaintenance(ctx)
 	if m == nil {
 		return maintenance{}, err
 	}
@@ -83,12 +84,6 @@ type subject struct {
 	Subject string `json:"subject"`
 }
 
-func (in subject) block(c *writegate.Call) (writegate.Block, error) {
-	b, err := notation.Block(in.Kind, in.Subject)
-	b.By, b.RequestID = c.Actor(), c.RequestID()
-	return b, err
-}
-
 type blockAdd struct {
 	subject
 	terms
@@ -96,21 +91,21 @@ type blockAdd struct {
 
 func (s *server) mountBlocks() {
 	on := read(s, "blocks", func(ctx context.Context, _ *writegate.Call, in paging) (blockList, error) {
-		list, next, err := s.gate.ListBlocks(ctx, writegate.BlockQuery{Cursor: in.Cursor, Limit: in.limit()})
+		list, next, err := s.desk.ListBlocks(ctx, operator.BlockQuery{Cursor: in.Cursor, Limit: in.limit()})
 		return blockList{notation.Blocks(list), next}, err
 	})
 	change(s, "blocks.add", on, s.addBlock)
 	change(s, "blocks.remove", on, func(ctx context.Context, c *writegate.Call, in subject) (changed, error) {
-		b, err := in.block(c)
+		b, err := notation.Block(in.Kind, in.Subject)
 		if err != nil {
 			return changed{}, err
 		}
-		return changed{1}, asSubject(s.gate.Unblock(ctx, b))
+		return changed{1}, asSubject(s.desk.For(c).Unblock(ctx, b))
 	})
 }
 
 func (s *server) addBlock(ctx context.Context, c *writegate.Call, in blockAdd) (changed, error) {
-	b, badSubject := in.block(c)
+	b, badSubject := notation.Block(in.Kind, in.Subject)
 	until, badEnd := in.until()
 	if err := errors.Join(badSubject, badEnd); err != nil {
 		return changed{}, err
@@ -119,7 +114,7 @@ func (s *server) addBlock(ctx context.Context, c *writegate.Call, in blockAdd) (
 		return changed{}, writegate.Invalid("subject", "is you, and you could not lift the block here")
 	}
 	b.Reason, b.Until = strings.TrimSpace(in.Reason), until
-	return changed{1}, asSubject(s.gate.Block(ctx, b))
+	return changed{1}, asSubject(s.desk.For(c).Block(ctx, b))
 }
 
 // asSubject moves the gate's complaint about an actor or tenant to the field that held it.

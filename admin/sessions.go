@@ -5,6 +5,7 @@ import (
 
 	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/notation"
+	"github.com/writegate/writegate/operator"
 )
 
 type sessionQuery struct {
@@ -13,8 +14,8 @@ type sessionQuery struct {
 }
 
 type sessionList struct {
-	Actor    writegate.Actor           `json:"actor"`
-	Sessions []writegate.SessionStatus `json:"sessions"`
+	Actor    writegate.Actor    `json:"actor"`
+	Sessions []operator.Session `json:"sessions"`
 	// Current is the caller's own session.
 	Current string `json:"current,omitempty"`
 }
@@ -30,11 +31,11 @@ func (s *server) mountSessions() {
 		if actor == (writegate.Actor{}) {
 			actor = c.Actor()
 		}
-		list, err := s.gate.ListSessions(ctx, actor)
+		list, err := s.desk.ListSessions(ctx, actor)
 		return sessionList{actor, orEmpty(list), c.SessionID()}, err
 	})
 	change(s, "sessions.end", on, func(ctx context.Context, c *writegate.Call, in sessionEnd) (changed, error) {
-		n, err := s.gate.EndSessions(ctx, writegate.SessionEnd{Actor: notation.Actor(in.Actor), ID: in.ID, By: c.Actor(), RequestID: c.RequestID()})
+		n, err := s.desk.For(c).EndSessions(ctx, notation.Actor(in.Actor), in.ID)
 		return changed{n}, err
 	})
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/notation"
+	"github.com/writegate/writegate/operator"
 )
 
 type turnQuery struct {
@@ -17,8 +18,8 @@ type turnQuery struct {
 }
 
 type turnList struct {
-	Turns []writegate.TurnStatus `json:"turns"`
-	Next  string                 `json:"next"`
+	Turns []operator.Turn `json:"turns"`
+	Next  string          `json:"next"`
 }
 
 type turnID struct {
@@ -32,8 +33,8 @@ type decision struct {
 	Step string `json:"step"`
 }
 
-func (d decision) change(c *writegate.Call) writegate.TurnChange {
-	return writegate.TurnChange{Do: writegate.TurnOp(d.Do), Note: d.Note, Step: d.Step, By: c.Actor(), RequestID: c.RequestID()}
+func (d decision) change() operator.TurnChange {
+	return operator.TurnChange{Do: operator.TurnOp(d.Do), Note: d.Note, Step: d.Step}
 }
 
 type turnChange struct {
@@ -54,27 +55,27 @@ type bulkChange struct {
 
 func (s *server) mountTurns() {
 	list := read(s, "turns", s.listTurns)
-	one := read(s, "turn", func(ctx context.Context, _ *writegate.Call, in turnID) (writegate.TurnDetail, error) {
-		return s.gate.ShowTurn(ctx, writegate.TurnFilter{AllTenants: true, ID: in.ID})
+	one := read(s, "turn", func(ctx context.Context, _ *writegate.Call, in turnID) (operator.TurnDetail, error) {
+		return s.desk.ShowTurn(ctx, operator.TurnFilter{AllTenants: true, ID: in.ID})
 	})
 	change(s, "turn.change", one, func(ctx context.Context, c *writegate.Call, in turnChange) (changed, error) {
-		order := in.change(c)
+		order := in.change()
 		order.Result = json.RawMessage(strings.TrimSpace(in.Result))
 		if len(order.Result) > 0 && !json.Valid(order.Result) {
 			return changed{}, writegate.Invalid("result", `must be JSON, such as {"id":"42"}`)
 		}
-		return changed{1}, s.gate.ChangeTurn(ctx, writegate.TurnFilter{AllTenants: true, ID: in.ID}, order)
+		return changed{1}, s.desk.For(c).ChangeTurn(ctx, operator.TurnFilter{AllTenants: true, ID: in.ID}, order)
 	})
 	change(s, "turns.change", list, func(ctx context.Context, c *writegate.Call, in bulkChange) (changed, error) {
 		if !in.All {
 			return changed{}, writegate.Invalid("all", "must be set, to confirm a change to every turn that matches")
 		}
-		n, err := s.gate.ChangeTurns(ctx, notation.Turns(in.Tenant, in.Name, in.State), in.change(c))
+		n, err := s.desk.For(c).ChangeTurns(ctx, notation.Turns(in.Tenant, in.Name, in.State), in.change())
 		return changed{n}, err
 	})
 }
 
 func (s *server) listTurns(ctx context.Context, _ *writegate.Call, in turnQuery) (turnList, error) {
-	list, next, err := s.gate.ListTurns(ctx, writegate.TurnQuery{TurnFilter: notation.Turns(in.Tenant, in.Name, in.State), Cursor: in.Cursor, Limit: in.limit()})
+	list, next, err := s.desk.ListTurns(ctx, operator.TurnQuery{TurnFilter: notation.Turns(in.Tenant, in.Name, in.State), Cursor: in.Cursor, Limit: in.limit()})
 	return turnList{orEmpty(list), next}, err
 }

@@ -22,6 +22,7 @@ import (
 	"sync"
 
 	"github.com/writegate/writegate"
+	"github.com/writegate/writegate/internal/backstage"
 	"github.com/writegate/writegate/internal/outline"
 	"github.com/writegate/writegate/internal/pagekit"
 	"github.com/writegate/writegate/internal/rehearse"
@@ -30,8 +31,8 @@ import (
 //go:embed templates assets
 var files embed.FS
 
-// Options shape a console. The zero value shows it only to Config.Owners.
-type Options struct {
+// Config shapes a console. The zero value shows it only to Config.Owners.
+type Config struct {
 	// Allow says who may see the page. Default: a caller with an owner's session,
 	// as checked by the action "writegate.console.view", which New then defines.
 	Allow func(*http.Request) bool
@@ -40,7 +41,7 @@ type Options struct {
 	DenyCode writegate.Code
 }
 
-// Everyone is an Options.Allow that opens the console to all: for development, or
+// Everyone is a Config.Allow that opens the console to all: for development, or
 // behind a guard of the application's own.
 func Everyone(*http.Request) bool { return true }
 
@@ -58,9 +59,9 @@ type console struct {
 // New returns the console for gate's actions, those defined later included. It
 // works under any prefix, stripped or not:
 //
-//	page, err := console.New(gate, console.Options{})
+//	page, err := console.New(gate, console.Config{})
 //	mux.Handle("/console/", page)
-func New(gate *writegate.Gate, o Options) (_ http.Handler, err error) {
+func New(gate *writegate.Gate, o Config) (_ http.Handler, err error) {
 	if gate == nil {
 		return nil, errors.New("console: New needs a gate from writegate.New")
 	}
@@ -119,7 +120,7 @@ func (c *console) serve(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "The console can only be read.", http.StatusMethodNotAllowed)
 		return
 	}
-	host := outline.Of(c.gate)
+	host := backstage.Of(c.gate).Outline()
 	if err := c.render(w, r, host); err != nil {
 		log := cmp.Or(host.Config.(writegate.Config).Logger, slog.Default())
 		log.ErrorContext(r.Context(), "writegate: the console could not be built", "error", err)

@@ -14,7 +14,7 @@ import (
 	"github.com/writegate/writegate/internal/rig"
 )
 
-func newConsole(t *testing.T, o console.Options) (*writegate.Gate, http.Handler) {
+func newConsole(t *testing.T, o console.Config) (*writegate.Gate, http.Handler) {
 	gate := rig.SQLite(t).Gate(t, writegate.Config{
 		Secrets: []string{"secret"}, Browser: &writegate.Browser{BaseURL: "http://localhost"}, Owners: []writegate.Actor{writegate.User("owner")},
 	})
@@ -47,7 +47,7 @@ func wantPage(t *testing.T, w *httptest.ResponseRecorder, status int) {
 }
 
 func TestOnlyOwnersSeeItByDefault(t *testing.T) {
-	gate, page := newConsole(t, console.Options{})
+	gate, page := newConsole(t, console.Config{})
 	define(t, gate, "payment.hook", "it is signed")
 	wantPage(t, send(page, "GET", "/"), http.StatusUnauthorized)
 	for user, status := range map[string]int{"ada": http.StatusForbidden, "owner": http.StatusOK} {
@@ -58,7 +58,7 @@ func TestOnlyOwnersSeeItByDefault(t *testing.T) {
 }
 
 func TestAllowDecidesInstead(t *testing.T) {
-	gate, page := newConsole(t, console.Options{Allow: func(r *http.Request) bool { return r.URL.Path == "/in" }})
+	gate, page := newConsole(t, console.Config{Allow: func(r *http.Request) bool { return r.URL.Path == "/in" }})
 	define(t, gate, "payment.hook", "it is signed")
 	wantPage(t, send(page, "GET", "/in"), http.StatusOK)
 	wantPage(t, send(page, "GET", "/out"), http.StatusForbidden)
@@ -66,7 +66,7 @@ func TestAllowDecidesInstead(t *testing.T) {
 }
 
 func TestLaterActionsAppearWithTheirReasonsAsText(t *testing.T) {
-	gate, page := newConsole(t, console.Options{Allow: console.Everyone})
+	gate, page := newConsole(t, console.Config{Allow: console.Everyone})
 	rig.Equal(t, "a page without actions", send(page, "GET", "/").Code, http.StatusOK)
 	define(t, gate, "payment.hook", "</script><b>signed")
 	w := send(page, "GET", "/")
@@ -77,7 +77,7 @@ func TestLaterActionsAppearWithTheirReasonsAsText(t *testing.T) {
 }
 
 func TestItWorksUnderAnyPrefix(t *testing.T) {
-	_, page := newConsole(t, console.Options{Allow: console.Everyone})
+	_, page := newConsole(t, console.Config{Allow: console.Everyone})
 	mux := http.NewServeMux()
 	mux.Handle("/a/b/", http.StripPrefix("/a/b", page))
 	mux.Handle("/exact", page)

@@ -13,6 +13,7 @@ import (
 	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/relay/relaytest"
 	"github.com/writegate/writegate/internal/rig"
+	"github.com/writegate/writegate/operator"
 	"github.com/writegate/writegate/realtime"
 )
 
@@ -57,9 +58,9 @@ func TestTransientRefusalsLetTheBrowserComeBack(t *testing.T) {
 		url := n.url + "/acme/news"
 		u, _ := n.login(t, "u")
 		v, _ := n.login(t, "v")
-		rig.Must(t, n.StartMaintenance(t.Context(), writegate.Maintenance{Reason: "upgrade"}))
+		rig.Must(t, operator.New(n.Gate).StartMaintenance(t.Context(), operator.Maintenance{Reason: "upgrade"}))
 		dial(t, url, u).closedWith("maintenance", websocket.StatusTryAgainLater)
-		rig.Must(t, n.EndMaintenance(t.Context(), writegate.Maintenance{}))
+		rig.Must(t, operator.New(n.Gate).EndMaintenance(t.Context()))
 		settled(0)
 
 		first := dial(t, url, u).subscribed()
@@ -108,7 +109,7 @@ func TestRechecksCloseAStream(t *testing.T) {
 		byKey, blocked, demoted := open("acme", key()), open("globex", user), open("acme", user)
 		a.keyRevoked.Store(true)
 		byKey.closedWith("authentication_required", 4401)
-		rig.Must(t, b.Block(t.Context(), writegate.Block{Tenant: "globex", Reason: "unpaid"}))
+		rig.Must(t, operator.New(b.Gate).Block(t.Context(), operator.Block{Tenant: "globex", Reason: "unpaid"}))
 		blocked.closedWith("blocked", 4403)
 		b.Write(t, "acme", relaytest.Write{SQL: `INSERT INTO notes (tenant, id) VALUES ('acme', 1)`})
 		demoted.closedWith("missing_permission", 4403)

@@ -11,6 +11,7 @@ import (
 	"github.com/writegate/writegate/e2e/browser"
 	"github.com/writegate/writegate/internal/admintest"
 	"github.com/writegate/writegate/internal/rig"
+	"github.com/writegate/writegate/operator"
 )
 
 // operate returns an application in trouble, an owner's tab on its first screen, and
@@ -84,7 +85,7 @@ func TestMaintenanceGoesOnAndOffAcrossALogin(t *testing.T) {
 
 func TestARefusedBlockKeepsItsInput(t *testing.T) {
 	h, tab, page := operate(t)
-	rig.Must(t, h.Gate.Block(t.Context(), writegate.Block{Tenant: "globex", Reason: "Unpaid since March"}))
+	rig.Must(t, operator.New(h.Gate).Block(t.Context(), operator.Block{Tenant: "globex", Reason: "Unpaid since March"}))
 	tab.Go(page + "blocks")
 	tab.Fill("#blocks-add-subject", "mallory")
 	tab.Fill("#blocks-add-reason", "Sends spam")
@@ -108,8 +109,8 @@ func TestMarkupStaysTextOnTheOperatorPage(t *testing.T) {
 	h, tab, page := operate(t)
 	id := h.Turn(t, "in_doubt", markup, markup)
 	h.Event(t, markup, markup)
-	rig.Must(t, h.Gate.StartMaintenance(t.Context(), writegate.Maintenance{Reason: markup, By: writegate.User(markup)}))
-	rig.Must(t, h.Gate.Block(t.Context(), writegate.Block{Actor: writegate.User(markup), Reason: markup + strings.Repeat("w", 900)}))
+	rig.Must(t, operator.New(h.Gate).As(writegate.User(markup)).StartMaintenance(t.Context(), operator.Maintenance{Reason: markup}))
+	rig.Must(t, operator.New(h.Gate).Block(t.Context(), operator.Block{Actor: writegate.User(markup), Reason: markup + strings.Repeat("w", 900)}))
 	tab.Expect("status of 400")
 	for _, path := range []string{"", "turns", "turns?state=in_doubt", "turn?id=" + id, "events", "audit", "blocks", "maintenance", "sessions"} {
 		tab.Go(page + path)

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/writegate/writegate"
+	"github.com/writegate/writegate/operator"
 )
 
 // check calls complain once for each violation.
@@ -212,7 +213,7 @@ func checkIsolation(h *history, complain complaint) {
 // checkEffects allows one outcome besides done: in doubt at the plain receiver,
 // which then has the effect at most once.
 func checkEffects(h *history, complain complaint) {
-	turns := groupBy(h.Turns, func(t writegate.TurnStatus) string { return t.ID })
+	turns := groupBy(h.Turns, func(t operator.Turn) string { return t.ID })
 	plain := groupBy(h.Plain, func(l letter) string { return l.Request })
 	var started, wantDeduping, wantPlain, listed []string
 	var wantReceipts []trace

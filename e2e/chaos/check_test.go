@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/writegate/writegate"
+	"github.com/writegate/writegate/operator"
 )
 
 // sound has two announced writes and then a read. The second write's answer was
@@ -33,7 +34,7 @@ func sound(t *testing.T) *history {
 	second.Attempts[0].Code = unanswered
 	second.Attempts = append(second.Attempts, attempt{exchange{Request: "again", Call: 22, Return: 23, Code: succeeded, Replayed: true}, h.Commits[1]})
 	h.Events = append(h.Events, h.Events[0])
-	h.Turns = []writegate.TurnStatus{{ID: "turn-1", State: writegate.TurnDone}, {ID: "turn-2", State: writegate.TurnInDoubt, Step: plainStep}}
+	h.Turns = []operator.Turn{{ID: "turn-1", State: writegate.TurnDone}, {ID: "turn-2", State: writegate.TurnInDoubt, Step: plainStep}}
 	h.Plain, h.Receipts = []letter{{Request: "request-1"}}, []trace{{"a", "request-1"}}
 	h.Reads = []read{{exchange{Call: 30, Return: 31, Code: succeeded}, "a", slices.Clone(h.Settings)}}
 	return h

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/writegate/writegate"
+	"github.com/writegate/writegate/operator"
 )
 
 // history is all that the checks know. Its times count from the harness's start.
@@ -77,7 +78,7 @@ type final struct {
 	Commits         []commit
 	Settings        []setting
 	Audit, Receipts []trace
-	Turns           []writegate.TurnStatus
+	Turns           []operator.Turn
 }
 
 // trace is a row that a commit must leave once.

@@ -103,7 +103,7 @@ func serve(c nodeConfig, listener net.Listener, stop <-chan os.Signal) (err erro
 	s := &service{config: c}
 	s.gate, err = writegate.New(broken(db, c.Breakage), writegate.Config{
 		WithoutRLS: c.Path != "", LateLimit: c.Timeout,
-		Turns: writegate.TurnConfig{ClaimLife: claimLife, Workers: 4, Poll: claimLife / 2},
+		Turns: writegate.TurnConfig{ClaimLife: claimLife, Workers: 4, PollEvery: claimLife / 2},
 		Events: writegate.EventConfig{
 			Sinks: map[string]writegate.Sink{"harness": s}, SinkTimeout: c.Timeout, RetryAfter: claimLife / 4, PollEvery: claimLife / 2,
 		},

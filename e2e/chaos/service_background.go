@@ -10,6 +10,7 @@ import (
 
 	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/httpgate"
+	"github.com/writegate/writegate/operator"
 )
 
 // The steps of an announcement, in order. An effect has its receiver's name.
@@ -80,7 +81,7 @@ type status struct {
 }
 
 func (s *service) status(ctx context.Context) (status, error) {
-	backlog, err := s.gate.EventBacklog(ctx)
+	backlog, err := operator.New(s.gate).EventBacklog(ctx)
 	if err != nil {
 		return status{}, err
 	}
@@ -88,17 +89,17 @@ func (s *service) status(ctx context.Context) (status, error) {
 	for _, sink := range backlog.Sinks {
 		left.Events += sink.Events
 	}
-	counts, err := s.gate.CountTurns(ctx, writegate.TurnFilter{AllTenants: true})
+	counts, err := operator.New(s.gate).CountTurns(ctx, operator.TurnFilter{AllTenants: true})
 	by := counts.ByState
 	left.Turns = int64(by[writegate.TurnPending] + by[writegate.TurnRunning] + by[writegate.TurnWaiting])
 	return left, err
 }
 
 // turns lists what an operator would see.
-func (s *service) turns(ctx context.Context) (all []writegate.TurnStatus, err error) {
-	q := writegate.TurnQuery{TurnFilter: writegate.TurnFilter{AllTenants: true}, Limit: 1000}
+func (s *service) turns(ctx context.Context) (all []operator.Turn, err error) {
+	q := operator.TurnQuery{TurnFilter: operator.TurnFilter{AllTenants: true}, Limit: 1000}
 	for {
-		page, next, err := s.gate.ListTurns(ctx, q)
+		page, next, err := operator.New(s.gate).ListTurns(ctx, q)
 		all, q.Cursor = append(all, page...), next
 		if err != nil || next == "" {
 			return all, err

@@ -16,8 +16,8 @@ import (
 
 	_ "github.com/jackc/pgx/v5/stdlib"
 
-	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/pgtest"
+	"github.com/writegate/writegate/operator"
 	"github.com/writegate/writegate/postgres"
 	"github.com/writegate/writegate/sqlite"
 )
@@ -136,7 +136,7 @@ func (s *site) gather() history {
 		f.Settings = rows(s, "SELECT * FROM settings", (*setting).fields)
 		f.Audit = rows(s, "SELECT tenant, request_id FROM "+s.auditTable+" WHERE code = ''", (*trace).fields)
 		f.Receipts = rows(s, "SELECT * FROM receipts", (*trace).fields)
-		var turns []writegate.TurnStatus
+		var turns []operator.Turn
 		if !eventually(patience, func() bool { return s.inspect("/turns", &turns) }) {
 			s.h.Fatalf("%s: the turns cannot be listed", s.name)
 		}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/writegate/writegate"
+	"github.com/writegate/writegate/operator"
 )
 
 // count is an amount of work, and the least that a run needs of it.
@@ -65,8 +66,8 @@ func (s *site) judge() bool {
 		line(c.n, c.what)
 	}
 	line(h.Deduped, "repeats that the deduping receiver ignored")
-	line(countIf(h.Turns, func(t writegate.TurnStatus) bool { return t.State == writegate.TurnDone }), "turns done")
-	line(countIf(h.Turns, func(t writegate.TurnStatus) bool { return t.State == writegate.TurnInDoubt }), "turns in doubt")
+	line(countIf(h.Turns, func(t operator.Turn) bool { return t.State == writegate.TurnDone }), "turns done")
+	line(countIf(h.Turns, func(t operator.Turn) bool { return t.State == writegate.TurnInDoubt }), "turns in doubt")
 	line(h.Shutdowns, "shutdowns that looked for leaks")
 	byCode := groupBy(h.attempts(), func(a attempt) writegate.Code { return a.Code })
 	for _, code := range slices.Sorted(maps.Keys(byCode)) {

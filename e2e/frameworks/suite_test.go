@@ -13,6 +13,7 @@ import (
 	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/httpgate"
 	"github.com/writegate/writegate/internal/rig"
+	"github.com/writegate/writegate/operator"
 )
 
 func TestPathValuesAreTheSameEverywhere(t *testing.T) {
@@ -188,7 +189,7 @@ func TestBodyOverTheLimit(t *testing.T) {
 
 func TestClientAddress(t *testing.T) {
 	block := func(s *site, network string) {
-		rig.Must(s, s.gate.Block(s.Context(), writegate.Block{Network: netip.MustParsePrefix(network), Reason: "test"}))
+		rig.Must(s, operator.New(s.gate).Block(s.Context(), operator.Block{Network: netip.MustParsePrefix(network), Reason: "test"}))
 		s.mount(s.define(spec{}))
 	}
 	t.Run("direct", func(t *testing.T) {

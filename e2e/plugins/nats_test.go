@@ -19,6 +19,7 @@ import (
 	"github.com/writegate/writegate/internal/relay/relaytest"
 	"github.com/writegate/writegate/internal/rig"
 	"github.com/writegate/writegate/natsgate"
+	"github.com/writegate/writegate/operator"
 )
 
 func event(tenant, channel string) writegate.Message {
@@ -141,7 +142,7 @@ func TestANATSOutageDrainsUnaidedOnceAndInOrder(t *testing.T) {
 		s.stop()
 		emit(9, 16)
 		rig.Eventually(t, "both channels are parked", func() bool {
-			parked, _, err := nodes[0].Deliveries(t.Context(), writegate.DeliveryQuery{DeliveryFilter: writegate.DeliveryFilter{Parked: true}})
+			parked, _, err := operator.New(nodes[0].Gate).ListDeliveries(t.Context(), operator.DeliveryQuery{DeliveryFilter: operator.DeliveryFilter{Parked: true}})
 			rig.Must(t, err)
 			return len(parked) == len(channels)
 		})

@@ -11,6 +11,7 @@ import (
 
 	wg "github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/rig"
+	"github.com/writegate/writegate/operator"
 )
 
 func TestAnAuditRowHasTheFactsAndNoSecret(t *testing.T) {
@@ -23,7 +24,7 @@ func TestAnAuditRowHasTheFactsAndNoSecret(t *testing.T) {
 		mustDo(t, a, r, note{})
 		row := auditOf(t, g, "a")[0]
 		rig.Equal(t, "time and address hash", []bool{time.Since(row.At) < time.Hour, len(row.AddressHash) == 32}, []bool{true, true})
-		rig.Equal(t, "row", row, wg.AuditRow{
+		rig.Equal(t, "row", row, operator.AuditRow{
 			At: row.At, AddressHash: row.AddressHash, RequestID: "req-1", Action: "note.add", Actor: alice.Actor, Tenant: "a",
 			Resource: wg.Resource{Type: "book", ID: "1"}, Outcome: "committed",
 			Changes: []byte(`{"id":1,"nul":"\u0000","users":[{"apiKey":"[redacted]","birth_date":"[redacted]"}]}`),
@@ -126,8 +127,8 @@ func TestAnOftenDeniedCallerReachesNeitherAuthorizeNorTheLog(t *testing.T) {
 		rig.Must(t, g.Shutdown(t.Context()))
 
 		counts, pages := map[string]int{}, 0
-		for query := (wg.AuditQuery{Tenant: "a", Limit: 25}); pages == 0 || query.Cursor != ""; pages++ {
-			rows, next, err := g.Audit(t.Context(), query)
+		for query := (operator.AuditQuery{Tenant: "a", Limit: 25}); pages == 0 || query.Cursor != ""; pages++ {
+			rows, next, err := operator.New(g).ListAudit(t.Context(), query)
 			rig.Must(t, err)
 			for _, row := range rows {
 				counts[row.Outcome+" "+string(row.Code)]++
@@ -136,42 +137,42 @@ func TestAnOftenDeniedCallerReachesNeitherAuthorizeNorTheLog(t *testing.T) {
 		}
 		rig.Equal(t, "rows", counts, map[string]int{"denied not_yours": 60, "failed internal_error": 1})
 		rig.Equal(t, "calls of Authorize, and pages", []int{asked, pages}, []int{61, 3})
-		_, _, err := g.Audit(t.Context(), wg.AuditQuery{Cursor: "' OR 1"})
+		_, _, err := operator.New(g).ListAudit(t.Context(), operator.AuditQuery{Cursor: "' OR 1"})
 		rig.Code(t, err, wg.CodeInputInvalid)
 	})
 }
 
 func TestMaintenanceAndBlocksHoldOnEveryNode(t *testing.T) {
 	rig.Each(t, func(t *testing.T, s rig.Site) {
-		operator, g := s.Gate(t, wg.Config{}), s.Gate(t, wg.Config{Owners: []wg.Actor{bob.Actor}})
+		desk, g := operator.New(s.Gate(t, wg.Config{})), s.Gate(t, wg.Config{Owners: []wg.Actor{bob.Actor}})
 		a, op := define(t, g, spec{}), define(t, g, spec{Name: "operate", Operator: true})
 		refused(t, op, alice, note{}, wg.CodeOwnerRequired)
 		refused(t, op, wg.Request{Actor: wg.Actor{Kind: "api_key", ID: bob.Actor.ID}, Tenant: "a"}, note{}, wg.CodeOwnerRequired)
 
-		rig.Must(t, operator.StartMaintenance(t.Context(), wg.Maintenance{Reason: "upgrade", Until: time.Now().Add(time.Hour)}))
+		rig.Must(t, desk.StartMaintenance(t.Context(), operator.Maintenance{Reason: "upgrade", Until: time.Now().Add(time.Hour)}))
 		e := refused(t, a, alice, note{}, wg.CodeMaintenance)
 		rig.Equal(t, "reason, Retry-After", []any{e.Details["reason"], e.RetryAfter > time.Minute}, []any{"upgrade", true})
 		refused(t, a, bob, note{}, wg.CodeMaintenance)
 		mustDo(t, op, bob, note{})
-		rig.Must(t, operator.StartMaintenance(t.Context(), wg.Maintenance{Reason: "upgrade", AllowOwners: true}))
+		rig.Must(t, desk.StartMaintenance(t.Context(), operator.Maintenance{Reason: "upgrade", AllowOwners: true}))
 		mustDo(t, a, bob, note{})
 		refused(t, a, alice, note{}, wg.CodeMaintenance)
-		rig.Must(t, operator.EndMaintenance(t.Context(), wg.Maintenance{}))
+		rig.Must(t, desk.EndMaintenance(t.Context()))
 
 		caller := wg.Request{Actor: bob.Actor, Tenant: "a", Address: netip.MustParseAddr("::ffff:192.0.2.9")}
-		for i, b := range []wg.Block{{Actor: bob.Actor}, {Tenant: "a"}, {Network: netip.MustParsePrefix("192.0.2.77/24")}} {
+		for i, b := range []operator.Block{{Actor: bob.Actor}, {Tenant: "a"}, {Network: netip.MustParsePrefix("192.0.2.77/24")}} {
 			caller = keyed(caller, strconv.Itoa(i))
 			mustDo(t, op, caller, note{})
 			b.Reason = "abuse"
-			rig.Must(t, operator.Block(t.Context(), b))
+			rig.Must(t, desk.Block(t.Context(), b))
 			refused(t, op, caller, note{}, wg.CodeBlocked)
 			mustDo(t, a, wg.Request{Actor: alice.Actor, Tenant: "b"}, note{})
-			rig.Must(t, operator.Unblock(t.Context(), b))
+			rig.Must(t, desk.Unblock(t.Context(), b))
 			mustDo(t, op, caller, note{})
 		}
-		rig.Must(t, operator.Block(t.Context(), wg.Block{Actor: bob.Actor, Reason: "over", Until: time.Now().Add(-time.Hour)}))
+		rig.Must(t, desk.Block(t.Context(), operator.Block{Actor: bob.Actor, Reason: "over", Until: time.Now().Add(-time.Hour)}))
 		mustDo(t, a, bob, note{})
-		rig.Says(t, operator.Block(t.Context(), wg.Block{Reason: "nobody"}), "exactly one")
-		rig.Says(t, operator.Block(t.Context(), wg.Block{Tenant: "a"}), "reason")
+		rig.Says(t, desk.Block(t.Context(), operator.Block{Reason: "nobody"}), "exactly one")
+		rig.Says(t, desk.Block(t.Context(), operator.Block{Tenant: "a"}), "reason")
 	})
 }

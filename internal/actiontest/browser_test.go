@@ -11,6 +11,7 @@ import (
 	wg "github.com/writegate/writegate"
 	"github.com/writegate/writegate/httpgate"
 	"github.com/writegate/writegate/internal/rig"
+	"github.com/writegate/writegate/operator"
 )
 
 func TestMethodOriginAndCSRFAreCheckedBeforeAnyCallback(t *testing.T) {
@@ -128,7 +129,7 @@ func TestForwardingHeadersCountOnlyFromATrustedPeer(t *testing.T) {
 	s := rig.SQLite(t)
 	public := spec{Authentication: wg.AuthNone("public"), CSRF: wg.CSRFOff("public")}
 	g := s.Gate(t, wg.Config{TrustedProxies: []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8"), netip.MustParsePrefix("10.0.0.0/8")}})
-	rig.Must(t, g.Block(t.Context(), wg.Block{Network: netip.MustParsePrefix("192.0.2.0/24"), Reason: "abuse"}))
+	rig.Must(t, operator.New(g).Block(t.Context(), operator.Block{Network: netip.MustParsePrefix("192.0.2.0/24"), Reason: "abuse"}))
 	behindProxy, direct := mount(t, g, public), mount(t, s.Gate(t, wg.Config{}), public)
 	from := func(url, chain string) reply { return browser{}.post(t, url, "Origin", "", "X-Forwarded-For", chain) }
 	from(behindProxy, "198.51.100.1, 192.0.2.1:4711, 10.0.0.1").is(t, 403, wg.CodeBlocked)

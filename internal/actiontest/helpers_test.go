@@ -12,6 +12,7 @@ import (
 
 	wg "github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/rig"
+	"github.com/writegate/writegate/operator"
 )
 
 func TestMain(m *testing.M) {
@@ -202,9 +203,9 @@ type observer func(wg.Report)
 
 func (o observer) Observe(_ context.Context, r wg.Report) { o(r) }
 
-func auditOf(t testing.TB, g *wg.Gate, tenant string) []wg.AuditRow {
+func auditOf(t testing.TB, g *wg.Gate, tenant string) []operator.AuditRow {
 	t.Helper()
-	rows, _, err := g.Audit(t.Context(), wg.AuditQuery{Tenant: tenant, Limit: 1000})
+	rows, _, err := operator.New(g).ListAudit(t.Context(), operator.AuditQuery{Tenant: tenant, Limit: 1000})
 	rig.Must(t, err)
 	return rows
 }

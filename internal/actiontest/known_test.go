@@ -6,6 +6,7 @@ import (
 
 	wg "github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/rig"
+	"github.com/writegate/writegate/operator"
 )
 
 // On PostgreSQL the admission has a short way for a known caller. These tests
@@ -19,18 +20,18 @@ func TestAKnownCallerMeetsItsOwnBlockAndNoOther(t *testing.T) {
 	handler := mount(t, g, spec{Name: "web"})
 	caller := alice
 	caller.Address = netip.MustParseAddr("198.51.100.7")
-	rig.Must(t, g.Block(t.Context(), wg.Block{Actor: bob.Actor, Reason: "another caller"}))
+	rig.Must(t, operator.New(g).Block(t.Context(), operator.Block{Actor: bob.Actor, Reason: "another caller"}))
 
-	for _, block := range []wg.Block{{Actor: alice.Actor}, {Tenant: alice.Tenant}, {Network: netip.MustParsePrefix("198.51.100.0/24")}} {
+	for _, block := range []operator.Block{{Actor: alice.Actor}, {Tenant: alice.Tenant}, {Network: netip.MustParsePrefix("198.51.100.0/24")}} {
 		mustDo(t, a, caller, note{})
 		b.post(t, handler).ok(t)
 		block.Reason = "this caller"
-		rig.Must(t, g.Block(t.Context(), block))
+		rig.Must(t, operator.New(g).Block(t.Context(), block))
 		refused(t, a, caller, note{}, wg.CodeBlocked)
 		if block.Actor.ID != "" {
 			b.post(t, handler).is(t, 403, wg.CodeBlocked)
 		}
-		rig.Must(t, g.Unblock(t.Context(), block))
+		rig.Must(t, operator.New(g).Unblock(t.Context(), block))
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	wg "github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/driver"
 	"github.com/writegate/writegate/internal/rig"
+	"github.com/writegate/writegate/operator"
 )
 
 func (r reply) clearsCookie(t testing.TB) {
@@ -68,7 +69,7 @@ func TestDeadSessionsAreRefusedOnEveryNodeAndCleared(t *testing.T) {
 		rig.Must(t, g.RevokeSessions(t.Context(), wg.User("u1")))
 		third.post(t, url).is(t, 401, wg.CodeSessionRevoked)
 		other.post(t, url).ok(t)
-		rig.Must(t, g.Block(t.Context(), wg.Block{Actor: wg.User("u2"), Reason: "abuse"}))
+		rig.Must(t, operator.New(g).Block(t.Context(), operator.Block{Actor: wg.User("u2"), Reason: "abuse"}))
 		other.post(t, url).is(t, 403, wg.CodeBlocked)
 
 		unknown := browser{cookie: &http.Cookie{Name: third.cookie.Name, Value: "unknown"}}
@@ -160,9 +161,9 @@ func TestNoAnswerLeavesOnARememberedSession(t *testing.T) {
 			b, session := logIn(t, g, "u1")
 			requests["replay"](b).ok(t)
 			if name != "bad token" {
-				rig.Must(t, g.StartMaintenance(t.Context(), wg.Maintenance{Reason: "upgrade"}))
+				rig.Must(t, operator.New(g).StartMaintenance(t.Context(), operator.Maintenance{Reason: "upgrade"}))
 				request(b).is(t, 503, wg.CodeMaintenance)
-				rig.Must(t, g.EndMaintenance(t.Context(), wg.Maintenance{}))
+				rig.Must(t, operator.New(g).EndMaintenance(t.Context()))
 				requests["replay"](b).ok(t)
 			}
 			rig.Equal(t, "a known caller's CSRF token", request(b).Header.Get("X-CSRF-Token"), b.csrf)

@@ -9,6 +9,7 @@ import (
 
 	wg "github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/rig"
+	"github.com/writegate/writegate/operator"
 	"github.com/writegate/writegate/postgres"
 )
 
@@ -195,7 +196,7 @@ func TestASignUpCreatesItsTenantInOneCommit(t *testing.T) {
 		}
 		rig.Says(t, refused(t, a, alice, note{Body: "savepoint"}, wg.CodeInternalError), "savepoint")
 		rig.Says(t, refused(t, a, alice, note{Body: "twice"}, wg.CodeInternalError), "once")
-		rig.Must(t, g.Block(t.Context(), wg.Block{Tenant: "shut", Reason: "unpaid"}))
+		rig.Must(t, operator.New(g).Block(t.Context(), operator.Block{Tenant: "shut", Reason: "unpaid"}))
 		refused(t, a, alice, note{Body: "shut"}, wg.CodeBlocked)
 		refused(t, a, alice, note{Body: "(none)"}, wg.CodeInputInvalid)
 		rig.Equal(t, "notes", s.Count(t, "notes"), 1)

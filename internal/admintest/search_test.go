@@ -11,6 +11,7 @@ import (
 	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/notation"
 	"github.com/writegate/writegate/internal/rig"
+	"github.com/writegate/writegate/operator"
 )
 
 var epoch = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
@@ -33,7 +34,7 @@ func fill(t testing.TB, s rig.Site, n int) {
 
 func second(i int) string { return epoch.Add(time.Duration(i) * time.Second).Format(time.RFC3339) }
 
-func search(t testing.TB, typed notation.Audit) writegate.AuditSearch {
+func search(t testing.TB, typed notation.Audit) operator.AuditSearch {
 	q, err := typed.Search(time.Now())
 	rig.Must(t, err)
 	return q
@@ -73,19 +74,19 @@ func TestASearchFindsEachMatchOnceAndInOrder(t *testing.T) {
 				rig.Equal(t, fmt.Sprintf("%+v", typed), got, want)
 			}
 		}
-		pages := func(q writegate.AuditSearch) int { _, n := walk(t, g, q); return n }
+		pages := func(q operator.AuditSearch) int { _, n := walk(t, g, q); return n }
 		rig.Equal(t, "pages without an index, with patience, with a start, and with an end", []int{
-			pages(writegate.AuditSearch{Action: "none"}), pages(writegate.AuditSearch{Action: "none", Patience: time.Hour}),
+			pages(operator.AuditSearch{Action: "none"}), pages(operator.AuditSearch{Action: "none", Patience: time.Hour}),
 			pages(search(t, notation.Audit{Action: "none", Since: second(5000)})), pages(search(t, notation.Audit{Action: "none", Until: second(100)})),
 		}, []int{4, 1, 1, 1})
-		_, err := g.SearchAudit(t.Context(), writegate.AuditSearch{Tenant: "\x00", Outcome: "won", Action: strings.Repeat("a", 256)})
+		_, err := operator.New(g).SearchAudit(t.Context(), operator.AuditSearch{Tenant: "\x00", Outcome: "won", Action: strings.Repeat("a", 256)})
 		rig.Says(t, err, "tenant: contains invalid text", "outcome: must be", "action: is too long")
 	})
 }
 
-func walk(t *testing.T, g *writegate.Gate, q writegate.AuditSearch) (requests []string, pages int) {
+func walk(t *testing.T, g *writegate.Gate, q operator.AuditSearch) (requests []string, pages int) {
 	for ; pages == 0 || q.Cursor != ""; pages++ {
-		page, err := g.SearchAudit(t.Context(), q)
+		page, err := operator.New(g).SearchAudit(t.Context(), q)
 		rig.Must(t, err)
 		for _, row := range page.Rows {
 			requests = append(requests, row.RequestID)
@@ -110,7 +111,7 @@ func BenchmarkAuditSearch(b *testing.B) {
 			s := open(b)
 			fill(b, s, rows)
 			g := s.Gate(b, writegate.Config{})
-			deep, err := g.SearchAudit(b.Context(), search(b, notation.Audit{Until: second(rows / 5)}))
+			deep, err := operator.New(g).SearchAudit(b.Context(), search(b, notation.Audit{Until: second(rows / 5)}))
 			rig.Must(b, err)
 			for _, name := range slices.Sorted(maps.Keys(filters)) {
 				q := search(b, filters[name])
@@ -122,13 +123,13 @@ func BenchmarkAuditSearch(b *testing.B) {
 	}
 }
 
-func timePage(b *testing.B, g *writegate.Gate, q writegate.AuditSearch) {
-	var page writegate.AuditPage
+func timePage(b *testing.B, g *writegate.Gate, q operator.AuditSearch) {
+	var page operator.AuditPage
 	var err error
 	var took []time.Duration
 	for b.Loop() {
 		start := time.Now()
-		page, err = g.SearchAudit(b.Context(), q)
+		page, err = operator.New(g).SearchAudit(b.Context(), q)
 		took = append(took, time.Since(start))
 		rig.Must(b, err)
 	}

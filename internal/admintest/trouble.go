@@ -13,6 +13,7 @@ import (
 
 	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/rig"
+	"github.com/writegate/writegate/operator"
 )
 
 // Markup is in every error that the trouble causes. It must stay text.
@@ -36,7 +37,7 @@ type job struct{ Kind, Text string }
 func NewTrouble(t testing.TB, site rig.Site, c writegate.Config) *Trouble {
 	t.Helper()
 	tr := &Trouble{sends: map[string]int{}}
-	c.Turns.Poll, c.Events.PollEvery = 50*time.Millisecond, 50*time.Millisecond
+	c.Turns.PollEvery, c.Events.PollEvery = 50*time.Millisecond, 50*time.Millisecond
 	c.Events.Sinks = map[string]writegate.Sink{"search": tr}
 	tr.Gate = site.Gate(t, c)
 	turn, err := writegate.DefineTurn(tr.Gate, writegate.TurnSpec[job, string]{Name: "invoice.send", Attempts: 1, Run: tr.run})
@@ -54,7 +55,7 @@ func NewTrouble(t testing.TB, site rig.Site, c writegate.Config) *Trouble {
 	rig.Must(t, err)
 	go func() { _ = tr.Gate.Run(context.Background()) }() // Shutdown ends it.
 	rig.Eventually(t, "the sink is registered", func() bool {
-		b, err := tr.Gate.EventBacklog(t.Context())
+		b, err := operator.New(tr.Gate).EventBacklog(t.Context())
 		return err == nil && len(b.Sinks) > 0
 	})
 	return tr
@@ -115,10 +116,10 @@ func (tr *Trouble) Turn(t testing.TB, state writegate.TurnState, tenant, text st
 }
 
 // Await waits until a turn is in a state.
-func (tr *Trouble) Await(t testing.TB, id string, state writegate.TurnState) (turn writegate.TurnDetail) {
+func (tr *Trouble) Await(t testing.TB, id string, state writegate.TurnState) (turn operator.TurnDetail) {
 	t.Helper()
 	rig.Eventually(t, "the turn is "+string(state), func() bool {
-		turn, _ = tr.Gate.ShowTurn(t.Context(), writegate.TurnFilter{AllTenants: true, ID: id}) // An error is not yet the state.
+		turn, _ = operator.New(tr.Gate).ShowTurn(t.Context(), operator.TurnFilter{AllTenants: true, ID: id}) // An error is not yet the state.
 		return turn.State == state
 	})
 	return turn
@@ -128,10 +129,10 @@ func (tr *Trouble) Await(t testing.TB, id string, state writegate.TurnState) (tu
 func (tr *Trouble) Event(t testing.TB, tenant, text string) string {
 	t.Helper()
 	tr.do(t, tenant, job{"event", text})
-	var parked []writegate.PendingDelivery
+	var parked []operator.Delivery
 	rig.Eventually(t, "the event is parked", func() bool {
-		filter := writegate.DeliveryFilter{Tenant: tenant, Channel: "invoice:" + text, Parked: true}
-		parked, _, _ = tr.Gate.Deliveries(t.Context(), writegate.DeliveryQuery{DeliveryFilter: filter}) // As in Await.
+		filter := operator.DeliveryFilter{Tenant: tenant, Channel: "invoice:" + text, Parked: true}
+		parked, _, _ = operator.New(tr.Gate).ListDeliveries(t.Context(), operator.DeliveryQuery{DeliveryFilter: filter}) // As in Await.
 		return len(parked) > 0
 	})
 	return parked[0].EventID
@@ -140,7 +141,7 @@ func (tr *Trouble) Event(t testing.TB, tenant, text string) string {
 // ActionsBy returns the actions of an actor's committed audit rows, oldest first.
 func (tr *Trouble) ActionsBy(t testing.TB, actor writegate.Actor) (actions []string) {
 	t.Helper()
-	page, err := tr.Gate.SearchAudit(t.Context(), writegate.AuditSearch{Actor: actor, Outcome: "committed"})
+	page, err := operator.New(tr.Gate).SearchAudit(t.Context(), operator.AuditSearch{Actor: actor, Outcome: "committed"})
 	rig.Must(t, err)
 	for _, row := range page.Rows {
 		actions = append([]string{row.Action}, actions...)

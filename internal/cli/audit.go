@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/notation"
+	"github.com/writegate/writegate/operator"
 )
 
 // auditPatience is how long a search goes on to fill its page.
@@ -25,7 +25,7 @@ type auditCommand struct {
 }
 
 func (c *auditCommand) Run(ctx context.Context, in *invocation) error {
-	return in.operate(ctx, func(gate *writegate.Gate) error {
+	return in.operate(ctx, func(desk *operator.Desk) error {
 		q, err := notation.Audit{
 			Tenant: c.Tenant, Actor: c.Actor, Action: c.Action, Resource: c.Resource,
 			Outcome: c.Outcome, RequestID: c.RequestID, Since: c.Since, Until: c.Until,
@@ -34,12 +34,12 @@ func (c *auditCommand) Run(ctx context.Context, in *invocation) error {
 			return err
 		}
 		q.Cursor, q.Limit, q.Patience = c.Cursor, c.Limit, auditPatience
-		page, err := gate.SearchAudit(ctx, q)
+		page, err := desk.SearchAudit(ctx, q)
 		if err != nil {
 			return err
 		}
 		const header = "TIME TENANT ACTION ACTOR RESOURCE OUTCOME CODE REQUEST CHANGES"
-		return printPage(in, c.format, "rows", page.Rows, page.Next, header, func(r writegate.AuditRow) []string {
+		return printPage(in, c.format, "rows", page.Rows, page.Next, header, func(r operator.AuditRow) []string {
 			return []string{timeCell(r.At), r.Tenant, r.Action, r.Actor.String(), r.Resource.String(), r.Outcome, string(r.Code), r.RequestID, string(r.Changes)}
 		})
 	})

@@ -3,8 +3,8 @@ package cli
 import (
 	"context"
 
-	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/notation"
+	"github.com/writegate/writegate/operator"
 )
 
 type blockCommand struct {
@@ -25,8 +25,8 @@ type blockList struct {
 }
 
 func (c *blockList) Run(ctx context.Context, in *invocation, parent *blockCommand) error {
-	return in.operate(ctx, func(gate *writegate.Gate) error {
-		list, next, err := gate.ListBlocks(ctx, writegate.BlockQuery{Cursor: c.Cursor, Limit: c.Limit})
+	return in.operate(ctx, func(desk *operator.Desk) error {
+		list, next, err := desk.ListBlocks(ctx, operator.BlockQuery{Cursor: c.Cursor, Limit: c.Limit})
 		if err != nil {
 			return err
 		}
@@ -42,7 +42,7 @@ type blockAdd struct {
 }
 
 func (c *blockAdd) Run(ctx context.Context, in *invocation, parent *blockCommand) error {
-	return parent.change(ctx, in, blockState{c.subject, c.state()}, (*writegate.Gate).Block)
+	return parent.change(ctx, in, blockState{c.subject, c.state()}, (*operator.Desk).Block)
 }
 
 type blockRemove struct {
@@ -50,7 +50,7 @@ type blockRemove struct {
 }
 
 func (c *blockRemove) Run(ctx context.Context, in *invocation, parent *blockCommand) error {
-	return parent.change(ctx, in, blockState{subject: c.subject}, (*writegate.Gate).Unblock)
+	return parent.change(ctx, in, blockState{subject: c.subject}, (*operator.Desk).Unblock)
 }
 
 type blockState struct {
@@ -58,13 +58,13 @@ type blockState struct {
 	ruleState
 }
 
-func (c *blockCommand) change(ctx context.Context, in *invocation, state blockState, apply func(*writegate.Gate, context.Context, writegate.Block) error) error {
+func (c *blockCommand) change(ctx context.Context, in *invocation, state blockState, apply func(*operator.Desk, context.Context, operator.Block) error) error {
 	b, err := notation.Block(state.Kind, state.Subject)
 	if err != nil {
 		return explain(err)
 	}
-	b.Reason, b.Until, b.By = state.Reason, state.Until, c.operator()
-	if err := in.operate(ctx, func(gate *writegate.Gate) error { return apply(gate, ctx, b) }); err != nil {
+	b.Reason, b.Until = state.Reason, state.Until
+	if err := in.operate(ctx, func(desk *operator.Desk) error { return apply(desk.As(c.actor()), ctx, b) }); err != nil {
 		return err
 	}
 	if c.JSON {

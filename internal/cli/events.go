@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/writegate/writegate"
+	"github.com/writegate/writegate/operator"
 )
 
 type eventsCommand struct {
@@ -21,8 +21,8 @@ type eventsCommand struct {
 type eventsBacklog struct{}
 
 func (eventsBacklog) Run(ctx context.Context, in *invocation, parent *eventsCommand) error {
-	return in.operate(ctx, func(gate *writegate.Gate) error {
-		b, err := gate.EventBacklog(ctx)
+	return in.operate(ctx, func(desk *operator.Desk) error {
+		b, err := desk.EventBacklog(ctx)
 		switch {
 		case err != nil:
 			return err
@@ -46,8 +46,8 @@ type deliveryFilter struct {
 	Parked  bool   `help:"Only parked events."`
 }
 
-func (f deliveryFilter) filter(eventID string) writegate.DeliveryFilter {
-	return writegate.DeliveryFilter{Sink: f.Sink, Tenant: f.Tenant, Channel: f.Channel, EventID: eventID, Parked: f.Parked}
+func (f deliveryFilter) filter(eventID string) operator.DeliveryFilter {
+	return operator.DeliveryFilter{Sink: f.Sink, Tenant: f.Tenant, Channel: f.Channel, EventID: eventID, Parked: f.Parked}
 }
 
 type eventsList struct {
@@ -56,13 +56,13 @@ type eventsList struct {
 }
 
 func (c *eventsList) Run(ctx context.Context, in *invocation, parent *eventsCommand) error {
-	return in.operate(ctx, func(gate *writegate.Gate) error {
-		list, next, err := gate.Deliveries(ctx, writegate.DeliveryQuery{DeliveryFilter: c.filter(""), Cursor: c.Cursor, Limit: c.Limit})
+	return in.operate(ctx, func(desk *operator.Desk) error {
+		list, next, err := desk.ListDeliveries(ctx, operator.DeliveryQuery{DeliveryFilter: c.filter(""), Cursor: c.Cursor, Limit: c.Limit})
 		if err != nil {
 			return err
 		}
 		const header = "EVENT SINK TENANT CHANNEL NAME SINCE WAITING ATTEMPTS PARKED ERROR"
-		return printPage(in, parent.format, "deliveries", list, next, header, func(d writegate.PendingDelivery) []string {
+		return printPage(in, parent.format, "deliveries", list, next, header, func(d operator.Delivery) []string {
 			return []string{d.EventID, d.Sink, d.Tenant, d.Channel, d.Name, timeCell(d.Since), count(d.Waiting), strconv.Itoa(d.Attempts), strconv.FormatBool(d.Parked), d.Error}
 		})
 	})
@@ -83,11 +83,11 @@ func (t eventTargets) Validate() error {
 	return nil
 }
 
-type remedy = func(*writegate.Gate, context.Context, writegate.Actor, writegate.DeliveryFilter) (int, error)
+type remedy = func(*operator.Desk, context.Context, operator.DeliveryFilter) (int, error)
 
 func (t eventTargets) change(ctx context.Context, in *invocation, f format, apply remedy) error {
-	return in.operate(ctx, func(gate *writegate.Gate) error {
-		n, err := apply(gate, ctx, t.operator(), t.filter(t.ID))
+	return in.operate(ctx, func(desk *operator.Desk) error {
+		n, err := apply(desk.As(t.actor()), ctx, t.filter(t.ID))
 		if err == nil && n == 0 && !t.All {
 			err = errors.New("no event with this id is in a state that allows this; see `writegate events list`")
 		}
@@ -100,7 +100,7 @@ type eventsRetry struct {
 }
 
 func (c *eventsRetry) Run(ctx context.Context, in *invocation, parent *eventsCommand) error {
-	return c.change(ctx, in, parent.format, (*writegate.Gate).RetryDeliveries)
+	return c.change(ctx, in, parent.format, (*operator.Desk).RetryDeliveries)
 }
 
 type eventsDiscard struct {
@@ -108,7 +108,7 @@ type eventsDiscard struct {
 }
 
 func (c *eventsDiscard) Run(ctx context.Context, in *invocation, parent *eventsCommand) error {
-	return c.change(ctx, in, parent.format, (*writegate.Gate).DiscardDeliveries)
+	return c.change(ctx, in, parent.format, (*operator.Desk).DiscardDeliveries)
 }
 
 type eventsRemoveSink struct {
@@ -117,8 +117,8 @@ type eventsRemoveSink struct {
 }
 
 func (c *eventsRemoveSink) Run(ctx context.Context, in *invocation, parent *eventsCommand) error {
-	return in.operate(ctx, func(gate *writegate.Gate) error {
-		n, err := gate.RemoveSink(ctx, c.operator(), c.Name)
+	return in.operate(ctx, func(desk *operator.Desk) error {
+		n, err := desk.As(c.actor()).RemoveSink(ctx, c.Name)
 		return parent.printChanged(in, n, err)
 	})
 }

@@ -4,7 +4,7 @@ import (
 	"context"
 	"strconv"
 
-	"github.com/writegate/writegate"
+	"github.com/writegate/writegate/operator"
 )
 
 type maintenanceCommand struct {
@@ -18,8 +18,8 @@ type maintenanceCommand struct {
 type maintenanceStatus struct{}
 
 func (maintenanceStatus) Run(ctx context.Context, in *invocation, parent *maintenanceCommand) error {
-	return in.operate(ctx, func(gate *writegate.Gate) error {
-		m, err := gate.ShowMaintenance(ctx)
+	return in.operate(ctx, func(desk *operator.Desk) error {
+		m, err := desk.ShowMaintenance(ctx)
 		if err != nil {
 			return err
 		}
@@ -37,9 +37,9 @@ type maintenanceOn struct {
 }
 
 func (c *maintenanceOn) Run(ctx context.Context, in *invocation, parent *maintenanceCommand) error {
-	return in.operate(ctx, func(gate *writegate.Gate) error {
+	return in.operate(ctx, func(desk *operator.Desk) error {
 		state := maintenanceState{c.state(), c.AllowOwners}
-		if err := gate.StartMaintenance(ctx, writegate.Maintenance{Reason: state.Reason, Until: state.Until, AllowOwners: c.AllowOwners, By: parent.operator()}); err != nil {
+		if err := desk.As(parent.actor()).StartMaintenance(ctx, operator.Maintenance{Reason: state.Reason, Until: state.Until, AllowOwners: c.AllowOwners}); err != nil {
 			return err
 		}
 		return parent.print(in, state)
@@ -49,8 +49,8 @@ func (c *maintenanceOn) Run(ctx context.Context, in *invocation, parent *mainten
 type maintenanceOff struct{}
 
 func (maintenanceOff) Run(ctx context.Context, in *invocation, parent *maintenanceCommand) error {
-	return in.operate(ctx, func(gate *writegate.Gate) error {
-		if err := gate.EndMaintenance(ctx, writegate.Maintenance{By: parent.operator()}); err != nil {
+	return in.operate(ctx, func(desk *operator.Desk) error {
+		if err := desk.As(parent.actor()).EndMaintenance(ctx); err != nil {
 			return err
 		}
 		return parent.print(in, maintenanceState{})

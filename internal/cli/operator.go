@@ -15,7 +15,7 @@ type signed struct {
 	As string `placeholder:"ACTOR" help:"Whom the audit log names, as a user's id or kind:id (default: cli: and your login name)."`
 }
 
-func (s signed) operator() writegate.Actor {
+func (s signed) actor() writegate.Actor {
 	if actor := notation.Actor(s.As); actor.ID != "" {
 		return actor
 	}

@@ -8,9 +8,9 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/demotest"
 	"github.com/writegate/writegate/internal/pgtest"
+	"github.com/writegate/writegate/operator"
 )
 
 func TestMaintenanceAndBlocksReachARunningDemo(t *testing.T) {
@@ -48,7 +48,7 @@ func TestAuditPagesThroughATenant(t *testing.T) {
 		guild := ada.CreateGuild(t)
 		ada.Patch(t, guild, "k", `{"expected_revision":0}`).Want(t, 200, "")
 		type page struct {
-			Rows []writegate.AuditRow
+			Rows []operator.AuditRow
 			Next string
 		}
 		var cursor string

@@ -3,8 +3,8 @@ package cli
 import (
 	"context"
 
-	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/notation"
+	"github.com/writegate/writegate/operator"
 )
 
 type sessionsCommand struct {
@@ -18,12 +18,12 @@ type sessionsList struct {
 }
 
 func (c *sessionsList) Run(ctx context.Context, in *invocation, parent *sessionsCommand) error {
-	return in.operate(ctx, func(gate *writegate.Gate) error {
-		list, err := gate.ListSessions(ctx, notation.Actor(c.Actor))
+	return in.operate(ctx, func(desk *operator.Desk) error {
+		list, err := desk.ListSessions(ctx, notation.Actor(c.Actor))
 		if err != nil {
 			return err
 		}
-		return printPage(in, parent.format, "sessions", list, "", "ID ISSUED IDLE_UNTIL EXPIRES", func(s writegate.SessionStatus) []string {
+		return printPage(in, parent.format, "sessions", list, "", "ID ISSUED IDLE_UNTIL EXPIRES", func(s operator.Session) []string {
 			return []string{s.ID, timeCell(s.IssuedAt), timeCell(s.IdleUntil), timeCell(s.ExpiresAt)}
 		})
 	})
@@ -36,8 +36,8 @@ type sessionsEnd struct {
 }
 
 func (c *sessionsEnd) Run(ctx context.Context, in *invocation, parent *sessionsCommand) error {
-	return in.operate(ctx, func(gate *writegate.Gate) error {
-		n, err := gate.EndSessions(ctx, writegate.SessionEnd{Actor: notation.Actor(c.Actor), ID: c.ID, By: c.operator()})
+	return in.operate(ctx, func(desk *operator.Desk) error {
+		n, err := desk.As(c.actor()).EndSessions(ctx, notation.Actor(c.Actor), c.ID)
 		return parent.printChanged(in, n, err)
 	})
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/driver"
 	"github.com/writegate/writegate/internal/settings"
+	"github.com/writegate/writegate/operator"
 	"github.com/writegate/writegate/postgres"
 	"github.com/writegate/writegate/sqlite"
 )
@@ -68,14 +69,14 @@ func (in *invocation) openStore(ctx context.Context, s settings.Settings, prepar
 }
 
 // operate runs an operator's work on the store of a service, which may be running.
-func (in *invocation) operate(ctx context.Context, work func(*writegate.Gate) error) error {
+func (in *invocation) operate(ctx context.Context, work func(*operator.Desk) error) error {
 	return in.withStore(ctx, func(opened store) error {
 		// This gate serves nobody, so an operator needs neither secret nor base URL.
 		gate, err := writegate.New(opened, writegate.Config{WithoutRLS: true, Logger: in.log})
 		if err != nil {
 			return err
 		}
-		return errors.Join(work(gate), gate.Shutdown(ctx))
+		return errors.Join(work(operator.New(gate)), gate.Shutdown(ctx))
 	})
 }
 

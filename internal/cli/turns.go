@@ -9,6 +9,7 @@ import (
 
 	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/notation"
+	"github.com/writegate/writegate/operator"
 )
 
 type turnsCommand struct {
@@ -27,7 +28,7 @@ type turnFilter struct {
 	State  string `help:"pending, running, waiting, in_doubt, parked, done, failed or cancelled."`
 }
 
-func (f turnFilter) filter() writegate.TurnFilter { return notation.Turns(f.Tenant, f.Name, f.State) }
+func (f turnFilter) filter() operator.TurnFilter { return notation.Turns(f.Tenant, f.Name, f.State) }
 
 type turnsList struct {
 	turnFilter `embed:""`
@@ -36,13 +37,13 @@ type turnsList struct {
 
 const turnHeader = "ID TENANT NAME STATE REASON STARTED STEP ERROR"
 
-func turnCells(t writegate.TurnStatus) []string {
+func turnCells(t operator.Turn) []string {
 	return []string{t.ID, t.Tenant, t.Name, string(t.State), t.Reason, timeCell(t.CreatedAt), t.Step, t.Error}
 }
 
 func (c *turnsList) Run(ctx context.Context, in *invocation, parent *turnsCommand) error {
-	return in.operate(ctx, func(gate *writegate.Gate) error {
-		list, next, err := gate.ListTurns(ctx, writegate.TurnQuery{TurnFilter: c.filter(), Cursor: c.Cursor, Limit: c.Limit})
+	return in.operate(ctx, func(desk *operator.Desk) error {
+		list, next, err := desk.ListTurns(ctx, operator.TurnQuery{TurnFilter: c.filter(), Cursor: c.Cursor, Limit: c.Limit})
 		if err != nil {
 			return err
 		}
@@ -55,8 +56,8 @@ type turnsShow struct {
 }
 
 func (c *turnsShow) Run(ctx context.Context, in *invocation, parent *turnsCommand) error {
-	return in.operate(ctx, func(gate *writegate.Gate) error {
-		t, err := gate.ShowTurn(ctx, writegate.TurnFilter{AllTenants: true, ID: c.ID})
+	return in.operate(ctx, func(desk *operator.Desk) error {
+		t, err := desk.ShowTurn(ctx, operator.TurnFilter{AllTenants: true, ID: c.ID})
 		switch {
 		case err != nil:
 			return turnError(c.ID, err)
@@ -67,8 +68,8 @@ func (c *turnsShow) Run(ctx context.Context, in *invocation, parent *turnsComman
 	})
 }
 
-func printTurn(in *invocation, t writegate.TurnDetail) error {
-	if err := printTable(in.stdout, turnHeader, []writegate.TurnStatus{t.TurnStatus}, turnCells); err != nil {
+func printTurn(in *invocation, t operator.TurnDetail) error {
+	if err := printTable(in.stdout, turnHeader, []operator.Turn{t.Turn}, turnCells); err != nil {
 		return err
 	}
 	printf(in.stdout, "\nInput:  %s\nResult: %s\n\n", cell(string(t.Input)), cell(string(t.Result)))
@@ -105,17 +106,17 @@ func (t turnTargets) Validate() error {
 }
 
 // change goes on past a turn that refuses, so that one stale id does not hold up the rest.
-func (t turnTargets) change(ctx context.Context, in *invocation, f format, c writegate.TurnChange) error {
-	c.By, c.Note = t.operator(), t.Note
-	return in.operate(ctx, func(gate *writegate.Gate) error {
-		filter := t.filter()
+func (t turnTargets) change(ctx context.Context, in *invocation, f format, c operator.TurnChange) error {
+	c.Note = t.Note
+	return in.operate(ctx, func(desk *operator.Desk) error {
+		desk, filter := desk.As(t.actor()), t.filter()
 		if t.All {
-			n, err := gate.ChangeTurns(ctx, filter, c)
+			n, err := desk.ChangeTurns(ctx, filter, c)
 			return f.printChanged(in, n, err)
 		}
 		var failures []error
 		for _, filter.ID = range t.IDs {
-			if err := gate.ChangeTurn(ctx, filter, c); err != nil {
+			if err := desk.ChangeTurn(ctx, filter, c); err != nil {
 				failures = append(failures, turnError(filter.ID, err))
 			}
 		}
@@ -138,7 +139,7 @@ type turnsRetry struct {
 }
 
 func (c *turnsRetry) Run(ctx context.Context, in *invocation, parent *turnsCommand) error {
-	return c.change(ctx, in, parent.format, writegate.TurnChange{Do: writegate.RetryTurn})
+	return c.change(ctx, in, parent.format, operator.TurnChange{Do: operator.RetryTurn})
 }
 
 type turnsCancel struct {
@@ -146,7 +147,7 @@ type turnsCancel struct {
 }
 
 func (c *turnsCancel) Run(ctx context.Context, in *invocation, parent *turnsCommand) error {
-	return c.change(ctx, in, parent.format, writegate.TurnChange{Do: writegate.CancelTurn})
+	return c.change(ctx, in, parent.format, operator.TurnChange{Do: operator.CancelTurn})
 }
 
 type turnsProceed struct {
@@ -154,7 +155,7 @@ type turnsProceed struct {
 }
 
 func (c *turnsProceed) Run(ctx context.Context, in *invocation, parent *turnsCommand) error {
-	return c.change(ctx, in, parent.format, writegate.TurnChange{Do: writegate.ProceedTurn})
+	return c.change(ctx, in, parent.format, operator.TurnChange{Do: operator.ProceedTurn})
 }
 
 type turnsResolve struct {
@@ -165,5 +166,5 @@ type turnsResolve struct {
 }
 
 func (c *turnsResolve) Run(ctx context.Context, in *invocation, parent *turnsCommand) error {
-	return c.change(ctx, in, parent.format, writegate.TurnChange{Do: writegate.TurnOp(c.How), Step: c.Step, Result: json.RawMessage(c.Result)})
+	return c.change(ctx, in, parent.format, operator.TurnChange{Do: operator.TurnOp(c.How), Step: c.Step, Result: json.RawMessage(c.Result)})
 }

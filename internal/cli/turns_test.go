@@ -9,6 +9,7 @@ import (
 	"github.com/writegate/writegate/internal/admintest"
 	"github.com/writegate/writegate/internal/demotest"
 	"github.com/writegate/writegate/internal/rig"
+	"github.com/writegate/writegate/operator"
 )
 
 // inTrouble runs the demo, and beside it a node whose turns and events get stuck.
@@ -27,14 +28,14 @@ func TestTurnsAreShownAndChanged(t *testing.T) {
 		sent, resent := tr.Turn(t, "in_doubt", "acme", "sent"), tr.Turn(t, "in_doubt", "globex", "resent")
 		retried, cancelled := tr.Turn(t, "parked", "acme", "\u202eretried"), tr.Turn(t, "parked", "globex", "cancelled")
 
-		listed := decoded[struct{ Turns []writegate.TurnStatus }](t, site.Run(t, "turns", "--state", "in_doubt", "--tenant", "acme", "--json"))
+		listed := decoded[struct{ Turns []operator.Turn }](t, site.Run(t, "turns", "--state", "in_doubt", "--tenant", "acme", "--json"))
 		same(t, "listed", len(listed.Turns) == 1 && listed.Turns[0].ID == sent, true)
 		site.Run(t, "turns", "show", sent).Want(t, 0, "attempt 1", "unknown", "resolve resend "+sent)
 		for _, args := range [][]string{{"turns"}, {"turns", "show", retried}, {"turns", "show", retried, "--json"}, {"audit"}, {"audit", "--json"}} {
 			out := site.Run(t, args...).Want(t, 0, `\u`).Stdout
 			same(t, "raw controls", strings.ContainsFunc(out, func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }), false)
 		}
-		shown := decoded[writegate.TurnDetail](t, site.Run(t, "turns", "show", retried, "--json"))
+		shown := decoded[operator.TurnDetail](t, site.Run(t, "turns", "show", retried, "--json"))
 		same(t, "the error, decoded", shown.Error, tr.Await(t, retried, "parked").Error)
 
 		tr.Mend()
@@ -57,7 +58,7 @@ func TestEventsAreShownAndChanged(t *testing.T) {
 	demotest.EachStore(t, func(t *testing.T, site *demotest.Site) {
 		tr := inTrouble(t, site)
 		lost, kept := tr.Event(t, "acme", "1"), tr.Event(t, "globex", "2")
-		same(t, "parked", decoded[writegate.EventBacklog](t, site.Run(t, "events", "--json")).Sinks[0].Parked, 2)
+		same(t, "parked", decoded[operator.EventBacklog](t, site.Run(t, "events", "--json")).Sinks[0].Parked, 2)
 		site.Run(t, "events").Want(t, 0, "search")
 		site.Run(t, "events", "list", "--parked").Want(t, 0, lost, kept, "can never take")
 		tr.Mend()
@@ -76,7 +77,7 @@ func TestBlocksAndSessionsAreListed(t *testing.T) {
 		ada := site.Start(t).Login(t, "ada")
 		site.Run(t, "block", "add", "tenant", "acme", "--reason", "unpaid", "--as", "eve").Want(t, 0)
 		site.Run(t, "block", "list").Want(t, 0, "acme", "unpaid")
-		live := decoded[struct{ Sessions []writegate.SessionStatus }](t, site.Run(t, "sessions", "list", "ada", "--json")).Sessions
+		live := decoded[struct{ Sessions []operator.Session }](t, site.Run(t, "sessions", "list", "ada", "--json")).Sessions
 		site.Run(t, "sessions", "end", "ada", "--id", live[0].ID, "--as", "eve").Want(t, 0, "Changed: 1")
 		ada.Send(t, "POST", "/api/guilds", `{"name":"Gophers"}`).Want(t, 401, "session_revoked")
 		site.Run(t, "audit", "(none)", "--actor", "eve").Want(t, 0, "writegate.policy.set", "writegate.sessions.end")

@@ -4,7 +4,7 @@ import "github.com/writegate/writegate/console"
 
 // mountConsole shows the console to everyone in development, and otherwise to owners.
 func (a *App) mountConsole() error {
-	options := console.Options{DenyCode: "missing_permission"}
+	options := console.Config{DenyCode: "missing_permission"}
 	if a.config.Development {
 		options.Allow = console.Everyone
 	}

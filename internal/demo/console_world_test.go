@@ -18,10 +18,12 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/writegate/writegate"
+	"github.com/writegate/writegate/internal/backstage"
 	"github.com/writegate/writegate/internal/driver"
 	"github.com/writegate/writegate/internal/outline"
 	is "github.com/writegate/writegate/internal/rehearse"
 	"github.com/writegate/writegate/internal/rig"
+	"github.com/writegate/writegate/operator"
 )
 
 const baseURL = "https://demo.example"
@@ -81,7 +83,7 @@ func (w world) node(t *testing.T, owner writegate.Actor) *node {
 
 // spec returns the Spec that an action runs by.
 func (n *node) spec(name string) reflect.Value {
-	actions := outline.Of(n.app.gate).Actions
+	actions := backstage.Of(n.app.gate).Outline().Actions
 	return reflect.ValueOf(actions[slices.IndexFunc(actions, func(a outline.Action) bool { return a.Name == name })].Spec).Elem()
 }
 
@@ -279,16 +281,16 @@ func (t *trial) spoil(n *node, r *http.Request) *http.Request {
 
 func (t *trial) setRules(gate *writegate.Gate) (lift func()) {
 	ctx := t.Context()
-	network := writegate.Block{Network: netip.MustParsePrefix("192.0.2.0/24"), Reason: "test"}
-	for c, block := range map[is.Condition]writegate.Block{
+	network := operator.Block{Network: netip.MustParsePrefix("192.0.2.0/24"), Reason: "test"}
+	for c, block := range map[is.Condition]operator.Block{
 		is.BlockUser: {Actor: t.user, Reason: "test"}, is.BlockTenant: {Tenant: t.guild, Reason: "test"}, is.BlockNetwork: network,
 	} {
-		if t.has(c) && block != (writegate.Block{Reason: "test"}) {
-			rig.Must(t, gate.Block(ctx, block))
+		if t.has(c) && block != (operator.Block{Reason: "test"}) {
+			rig.Must(t, operator.New(gate).Block(ctx, block))
 		}
 	}
 	if t.has(is.MaintenanceOn) {
-		rig.Must(t, gate.StartMaintenance(ctx, writegate.Maintenance{Reason: "test"}))
+		rig.Must(t, operator.New(gate).StartMaintenance(ctx, operator.Maintenance{Reason: "test"}))
 	}
 	return func() {
 		if t.has(is.BlockUser, is.BlockNetwork, is.MaintenanceOn) {

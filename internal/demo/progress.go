@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/writegate/writegate"
+	"github.com/writegate/writegate/operator"
 )
 
 // progress leaves out the turn's errors, which are for operators.
@@ -44,7 +45,7 @@ func (a *App) mountProgress() error {
 }
 
 func (a *App) listAnnouncements(ctx context.Context, c *writegate.Call, _ inGuild) (latestAnnouncements, error) {
-	turns, _, err := a.gate.ListTurns(ctx, writegate.TurnQuery{TurnFilter: writegate.TurnFilter{Tenant: c.Tenant(), Name: announceTurn}, Limit: 5})
+	turns, _, err := operator.New(a.gate).ListTurns(ctx, operator.TurnQuery{TurnFilter: operator.TurnFilter{Tenant: c.Tenant(), Name: announceTurn}, Limit: 5})
 	list := make([]progress, len(turns))
 	for i := 0; i < len(turns) && err == nil; i++ {
 		list[i], err = a.progressOf(ctx, c.Tenant(), turns[i].ID)
@@ -53,7 +54,7 @@ func (a *App) listAnnouncements(ctx context.Context, c *writegate.Call, _ inGuil
 }
 
 func (a *App) progressOf(ctx context.Context, guild, id string) (progress, error) {
-	turn, err := a.gate.ShowTurn(ctx, writegate.TurnFilter{Tenant: guild, Name: announceTurn, ID: id})
+	turn, err := operator.New(a.gate).ShowTurn(ctx, operator.TurnFilter{Tenant: guild, Name: announceTurn, ID: id})
 	if err != nil {
 		return progress{}, err
 	}

@@ -101,3 +101,6 @@ type Rule struct {
 	Until       time.Time `json:"until"`
 	AllowOwners bool      `json:"allow_owners"`
 }
+
+// System is the actor of what the application does outside actions.
+func System() Actor { return Actor{Kind: "system", ID: "writegate"} }

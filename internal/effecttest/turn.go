@@ -14,7 +14,7 @@ import (
 // the number of sends. Each run asks effect anew, telling it the sends so far.
 func Perform[R any](t *testing.T, s rig.Site, effect func(sends int) writegate.Effect[R]) (writegate.TurnState, int) {
 	t.Helper()
-	gate := s.Gate(t, writegate.Config{Turns: writegate.TurnConfig{Poll: 20 * time.Millisecond}})
+	gate := s.Gate(t, writegate.Config{Turns: writegate.TurnConfig{PollEvery: 20 * time.Millisecond}})
 	var sends atomic.Int32
 	turn, err := writegate.DefineTurn(gate, writegate.TurnSpec[int, R]{
 		Name: "send", Backoff: 10 * time.Millisecond,

@@ -10,6 +10,7 @@ import (
 
 	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/driver"
+	"github.com/writegate/writegate/operator"
 )
 
 // Actor reads "kind:id", or a user's id alone.
@@ -25,7 +26,7 @@ func Actor(text string) writegate.Actor {
 }
 
 // Block reads a block's subject. Its kind is "user", "actor", "tenant" or "network".
-func Block(kind, subject string) (b writegate.Block, err error) {
+func Block(kind, subject string) (b operator.Block, err error) {
 	if subject = strings.TrimSpace(subject); subject == "" {
 		return b, writegate.Invalid("subject", "is required")
 	}
@@ -59,7 +60,7 @@ type ListedBlock struct {
 }
 
 // Blocks is the reverse of Block.
-func Blocks(blocks []writegate.Block) []ListedBlock {
+func Blocks(blocks []operator.Block) []ListedBlock {
 	list := []ListedBlock{}
 	for _, b := range blocks {
 		l := ListedBlock{"tenant", b.Tenant, b.Reason, b.Until}
@@ -78,8 +79,8 @@ func Blocks(blocks []writegate.Block) []ListedBlock {
 
 // Turns selects turns across tenants, unless one is named. "(none)" names the turns
 // that belong to none.
-func Turns(tenant, name, state string) writegate.TurnFilter {
-	f := writegate.TurnFilter{Tenant: strings.TrimSpace(tenant), Name: strings.TrimSpace(name)}
+func Turns(tenant, name, state string) operator.TurnFilter {
+	f := operator.TurnFilter{Tenant: strings.TrimSpace(tenant), Name: strings.TrimSpace(name)}
 	if f.AllTenants = f.Tenant == ""; f.Tenant == driver.NoTenant {
 		f.Tenant = ""
 	}
@@ -95,8 +96,8 @@ func word(text string) string { return strings.ToLower(strings.TrimSpace(text)) 
 type Audit struct{ Tenant, Actor, Action, Resource, Outcome, RequestID, Since, Until string }
 
 // Search reads it.
-func (a Audit) Search(now time.Time) (writegate.AuditSearch, error) {
-	q := writegate.AuditSearch{
+func (a Audit) Search(now time.Time) (operator.AuditSearch, error) {
+	q := operator.AuditSearch{
 		Tenant: strings.TrimSpace(a.Tenant), Actor: Actor(a.Actor), Action: strings.TrimSpace(a.Action),
 		Outcome: word(a.Outcome), RequestID: strings.TrimSpace(a.RequestID),
 	}

@@ -19,6 +19,3 @@ type Action struct {
 	AuthOptional, AuthNone, CSRFOff bool
 	AuthReason, CSRFReason          string
 }
-
-// Of outlines a *writegate.Gate. The root package sets it when it is initialised.
-var Of func(gate any) Gate

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/writegate/writegate"
+	"github.com/writegate/writegate/internal/backstage"
 	"github.com/writegate/writegate/internal/driver"
 	"github.com/writegate/writegate/internal/outline"
 	"github.com/writegate/writegate/internal/rig"
@@ -80,7 +81,7 @@ func host(t *testing.T, config writegate.Config) outline.Gate {
 		_, err := writegate.Define(gate, s)
 		rig.Must(t, err)
 	}
-	return outline.Of(gate)
+	return backstage.Of(gate).Outline()
 }
 
 func TestPlansAnswerAnyCombinationAndTouchNothing(t *testing.T) {

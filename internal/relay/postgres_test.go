@@ -16,6 +16,7 @@ import (
 	"github.com/writegate/writegate/internal/plugtest"
 	"github.com/writegate/writegate/internal/relay/relaytest"
 	"github.com/writegate/writegate/internal/rig"
+	"github.com/writegate/writegate/operator"
 )
 
 func TestEventsSurviveADumpAndRestore(t *testing.T) {
@@ -76,7 +77,7 @@ func TestHintsAloneCarryARestrictedNodesEvents(t *testing.T) {
 		relay.Drain(t)
 	}
 	rig.Equal(t, "events", numbers(r, "a"), []int{0, 1, 2})
-	_, err := writer.EventBacklog(t.Context())
+	_, err := operator.New(writer.Gate).EventBacklog(t.Context())
 	rig.Says(t, err, "owner role")
 }
 

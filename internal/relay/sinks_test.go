@@ -15,11 +15,12 @@ import (
 	"github.com/writegate/writegate/internal/plugtest"
 	"github.com/writegate/writegate/internal/relay/relaytest"
 	"github.com/writegate/writegate/internal/rig"
+	"github.com/writegate/writegate/operator"
 )
 
 var (
 	errRefused = errors.New("refused\x00")
-	operator   = writegate.User("op")
+	onDuty     = writegate.User("op")
 )
 
 func with(sink writegate.Sink) writegate.EventConfig {
@@ -96,10 +97,10 @@ func TestBadEventsHoldUpOnlyTheirChannelAndSink(t *testing.T) {
 		rig.Eventually(t, "the others arrive", func() bool { return len(healthy.Messages()) == 33 && len(numbers(picky, "good")) == 2 })
 		rig.Equal(t, "a held channel", numbers(picky, "bad7"), []int{1})
 
-		q := writegate.DeliveryQuery{DeliveryFilter: writegate.DeliveryFilter{Parked: true}, Limit: 4}
+		q := operator.DeliveryQuery{DeliveryFilter: operator.DeliveryFilter{Parked: true}, Limit: 4}
 		var channels string
 		for more := true; more; more = q.Cursor != "" {
-			page, next, err := n.Deliveries(t.Context(), q)
+			page, next, err := operator.New(n.Gate).ListDeliveries(t.Context(), q)
 			rig.Must(t, err)
 			for _, d := range page {
 				channels += d.Channel[3:]
@@ -157,7 +158,7 @@ func TestOperatorsRetryAndDiscardFromAnAction(t *testing.T) {
 		n.Emit(t, "a", 1, 2)
 		n.Emit(t, "b", 1, 2)
 		awaitParked(t, n, 2)
-		list, _, err := n.Deliveries(t.Context(), writegate.DeliveryQuery{})
+		list, _, err := operator.New(n.Gate).ListDeliveries(t.Context(), operator.DeliveryQuery{})
 		rig.Must(t, err)
 		rig.Equal(t, "attempts and next try", []any{list[0].Attempts, list[0].NextTry.IsZero()}, []any{1, true})
 
@@ -165,23 +166,23 @@ func TestOperatorsRetryAndDiscardFromAnAction(t *testing.T) {
 			Name: "mend", Scope: writegate.NoTenant, Authorize: writegate.Anyone[string], Timeout: rig.Patience,
 			Transaction: writegate.Transaction[string, [2]int]{None: true},
 			Execute: func(ctx context.Context, c *writegate.Call, id string) (counts [2]int, err error) {
-				if counts[0], err = n.DiscardDeliveries(ctx, c.Actor(), writegate.DeliveryFilter{EventID: id}); err == nil {
-					counts[1], err = n.RetryDeliveries(ctx, c.Actor(), writegate.DeliveryFilter{Parked: true})
+				if counts[0], err = operator.New(n.Gate).For(c).DiscardDeliveries(ctx, operator.DeliveryFilter{EventID: id}); err == nil {
+					counts[1], err = operator.New(n.Gate).For(c).RetryDeliveries(ctx, operator.DeliveryFilter{Parked: true})
 				}
 				return counts, err
 			},
 		})
 		rig.Must(t, err)
-		res, err := mend.Do(t.Context(), writegate.Request{Actor: operator}, strings.ToUpper(list[0].EventID))
+		res, err := mend.Do(t.Context(), writegate.Request{Actor: onDuty}, strings.ToUpper(list[0].EventID))
 		rig.Must(t, err)
 		n.Drain(t)
 		rig.Equal(t, "outcome", []any{res.Value, numbers(r, "a"), numbers(r, "b")}, []any{[2]int{1, 1}, []int{2}, []int{1, 2}})
 		rig.Equal(t, "audit rows", s.Count(t, s.Table("audit")+" WHERE action LIKE 'writegate.events.%' AND actor_id = 'op'"), 2)
 
-		_, err = n.RetryDeliveries(t.Context(), writegate.Actor{}, writegate.DeliveryFilter{})
+		_, err = operator.New(n.Gate).As(writegate.Actor{}).RetryDeliveries(t.Context(), operator.DeliveryFilter{})
 		rig.Code(t, err, writegate.CodeInputInvalid)
-		for _, q := range []writegate.DeliveryQuery{{Cursor: "AAoACgA"}, {Cursor: "?"}, {DeliveryFilter: writegate.DeliveryFilter{Sink: "\x00"}}} {
-			_, _, err = n.Deliveries(t.Context(), q)
+		for _, q := range []operator.DeliveryQuery{{Cursor: "AAoACgA"}, {Cursor: "?"}, {DeliveryFilter: operator.DeliveryFilter{Sink: "\x00"}}} {
+			_, _, err = operator.New(n.Gate).ListDeliveries(t.Context(), q)
 			rig.Code(t, err, writegate.CodeInputInvalid)
 		}
 	})
@@ -205,7 +206,7 @@ func TestASinkIsOwedWhatOtherNodesNumber(t *testing.T) {
 		sinkless := relaytest.Running(t, s, writegate.EventConfig{})
 		sinkless.Write(t, "acme", relaytest.Write{Tags: []string{"unseen"}, Events: []writegate.Event{{Name: "said", Channel: "a", Data: 2}}})
 		rig.Eventually(t, "both are owed", func() bool { return sinkless.Backlog(t).Sinks[0].Events == 2 })
-		list, _, err := sinkless.Deliveries(t.Context(), writegate.DeliveryQuery{})
+		list, _, err := operator.New(sinkless.Gate).ListDeliveries(t.Context(), operator.DeliveryQuery{})
 		rig.Must(t, err)
 		rig.Equal(t, "attempts charged for the stop", list[0].Attempts, 0)
 
@@ -213,7 +214,7 @@ func TestASinkIsOwedWhatOtherNodesNumber(t *testing.T) {
 		r := &plugtest.Recorder{}
 		relaytest.Running(t, s, with(r)).Drain(t)
 		rig.Equal(t, "all that arrived", []any{len(r.Messages()), numbers(r, "a")}, []any{2, []int{1, 2}})
-		_, err = sinkless.RemoveSink(t.Context(), operator, "bus")
+		_, err = operator.New(sinkless.Gate).RemoveSink(t.Context(), "bus")
 		rig.Must(t, err)
 		rig.Equal(t, "sinks", len(sinkless.Backlog(t).Sinks), 0)
 	})

@@ -11,6 +11,7 @@ import (
 	"github.com/writegate/writegate/internal/driver"
 	"github.com/writegate/writegate/internal/rig"
 	"github.com/writegate/writegate/internal/turn"
+	"github.com/writegate/writegate/operator"
 )
 
 // story is what a receiver answers, and what the barrier must make of it.
@@ -172,7 +173,7 @@ func TestAResultThatCannotBeStoredStillMeansOneMessage(t *testing.T) {
 		for _, says := range []string{"cannot be encoded", "1 MiB", "UTF-8"} {
 			id := n.start(says)
 			n.parks(id, "code", "was sent", says)
-			n.change(id, wg.RetryTurn)
+			n.change(id, operator.RetryTurn)
 			n.yields(id, "")
 		}
 		j.is(t, "NUL", "cannot be encoded", "1 MiB", "UTF-8")
@@ -271,12 +272,12 @@ func TestAReplayOfChangedCode(t *testing.T) {
 		n.parks(ids["another type"], "code", "does not decode into int")
 		renamed := ids["a renamed effect"]
 		n.parks(renamed, "diverged", `"renamed"`, `["mail"]`)
-		n.change(renamed, wg.RetryTurn)
+		n.change(renamed, operator.RetryTurn)
 		n.parks(renamed, "diverged")
 		rig.Equal(t, "sends", len(sends.all()), len(ids))
 
-		is(t, n.ChangeTurn(t.Context(), byID(ids["another type"]), wg.TurnChange{Do: wg.ProceedTurn, By: operator}), wg.ErrTurnState)
-		n.change(renamed, wg.ProceedTurn)
+		is(t, n.desk().ChangeTurn(t.Context(), byID(ids["another type"]), operator.TurnChange{Do: operator.ProceedTurn}), wg.ErrTurnState)
+		n.change(renamed, operator.ProceedTurn)
 		n.yields(renamed, "ok")
 		rig.Equal(t, "sends", len(sends.all()), len(ids)+1)
 	})

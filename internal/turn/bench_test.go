@@ -15,7 +15,7 @@ import (
 
 // defaults undoes the quick settings of the tests.
 func defaults() setup {
-	return setup{TurnConfig: wg.TurnConfig{Poll: 200 * time.Millisecond, ClaimLife: 10 * time.Second}}
+	return setup{TurnConfig: wg.TurnConfig{PollEvery: 200 * time.Millisecond, ClaimLife: 10 * time.Second}}
 }
 
 // BenchmarkThreeSteps counts from the first start until the last turn is done.

@@ -16,6 +16,7 @@ import (
 
 	"github.com/writegate/writegate/internal/backoff"
 	"github.com/writegate/writegate/internal/driver"
+	"github.com/writegate/writegate/internal/redact"
 )
 
 // storeTimeout bounds one request to the store. It is long because on SQLite a
@@ -24,6 +25,7 @@ const storeTimeout = 30 * time.Second
 
 // Settings describe an engine.
 type Settings struct {
+	Redactor           redact.Redactor
 	Store              driver.Turns
 	Log                *slog.Logger
 	Workers, PerTenant int

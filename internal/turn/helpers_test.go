@@ -13,12 +13,13 @@ import (
 	wg "github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/driver"
 	"github.com/writegate/writegate/internal/rig"
+	"github.com/writegate/writegate/operator"
 )
 
 const acme, globex = "acme", "globex"
 
 var (
-	operator  = wg.User("operator")
+	onDuty    = wg.User("operator")
 	errLost   = errors.New("the reply was lost")
 	errBounce = errors.New("no such mailbox")
 )
@@ -123,7 +124,7 @@ type setup struct {
 
 func newNode(t testing.TB, s rig.Site, o setup, run code) *node {
 	t.Helper()
-	o.Poll, o.ClaimLife = cmp.Or(o.Poll, 20*time.Millisecond), cmp.Or(o.ClaimLife, time.Minute)
+	o.PollEvery, o.ClaimLife = cmp.Or(o.PollEvery, 20*time.Millisecond), cmp.Or(o.ClaimLife, time.Minute)
 	o.Name, o.Backoff, o.Run = cmp.Or(o.Name, "job"), cmp.Or(o.Backoff, time.Millisecond), run
 	n := &node{t: t, store: &tap{Store: driver.Unseal(s.Open(t)), at: o.at}}
 	n.Gate = rig.NewGate(t, driver.NewSeal(n.store), wg.Config{Environment: wg.Development, Turns: o.TurnConfig})
@@ -162,17 +163,17 @@ func (n *node) startIn(tenant, in string, o wg.StartOptions) string {
 	return id
 }
 
-func byID(id string) wg.TurnFilter { return wg.TurnFilter{AllTenants: true, ID: id} }
+func byID(id string) operator.TurnFilter { return operator.TurnFilter{AllTenants: true, ID: id} }
 
-func (n *node) show(id string) wg.TurnDetail {
+func (n *node) show(id string) operator.TurnDetail {
 	n.t.Helper()
-	d, err := n.ShowTurn(n.t.Context(), byID(id))
+	d, err := operator.New(n.Gate).ShowTurn(n.t.Context(), byID(id))
 	rig.Must(n.t, err)
 	return d
 }
 
 // reaches waits for a state, and fails at once if the turn comes to rest in another.
-func (n *node) reaches(id string, want wg.TurnState) (d wg.TurnDetail) {
+func (n *node) reaches(id string, want wg.TurnState) (d operator.TurnDetail) {
 	n.t.Helper()
 	rig.Eventually(n.t, "the turn is "+string(want), func() bool {
 		if d = n.show(id); d.State != want && (d.State.Finished() || d.State == wg.TurnParked) {
@@ -197,9 +198,9 @@ func (n *node) yields(id, want string) {
 	rig.Equal(n.t, "result", got, want)
 }
 
-func (n *node) change(id string, op wg.TurnOp) {
+func (n *node) change(id string, op operator.TurnOp) {
 	n.t.Helper()
-	rig.Must(n.t, n.ChangeTurn(n.t.Context(), byID(id), wg.TurnChange{Do: op, By: operator}))
+	rig.Must(n.t, n.desk().ChangeTurn(n.t.Context(), byID(id), operator.TurnChange{Do: op}))
 }
 
 func (n *node) signal(id, name string, value any) {
@@ -230,7 +231,7 @@ func (n *node) act(name, tenant string, execute func(ctx, *wg.Call) error) error
 	}
 	action, err := wg.Define(n.Gate, s)
 	rig.Must(n.t, err)
-	_, err = action.Do(n.t.Context(), wg.Request{Actor: operator, Tenant: tenant}, struct{}{})
+	_, err = action.Do(n.t.Context(), wg.Request{Actor: onDuty, Tenant: tenant}, struct{}{})
 	return err
 }
 
@@ -332,3 +333,5 @@ func addNote(c ctx, db wg.DB, id int) error {
 	_, err := db.Tx().ExecContext(c, `INSERT INTO notes (tenant, id) VALUES (current_tenant(), $1)`, id)
 	return err
 }
+
+func (n *node) desk() *operator.Desk { return operator.New(n.Gate).As(onDuty) }

@@ -10,6 +10,7 @@ import (
 
 	wg "github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/rig"
+	"github.com/writegate/writegate/operator"
 )
 
 // victim is a process that waits at Point to be killed. Without one it is the restart.
@@ -105,10 +106,10 @@ func kill(t *testing.T, v victim, restart bool) {
 	case !v.Dedupes && unsent:
 		n.reaches(id, wg.TurnInDoubt)
 		requests.is(t)
-		n.change(id, wg.ResolveResend)
+		n.change(id, operator.ResolveResend)
 	case !v.Dedupes && unrecorded:
 		n.reaches(id, wg.TurnInDoubt)
-		n.change(id, wg.ResolveSent)
+		n.change(id, operator.ResolveSent)
 	}
 	n.reaches(id, wg.TurnDone)
 	rig.Equal(t, "requests", len(requests.all()), want)

@@ -8,6 +8,7 @@ import (
 
 	wg "github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/rig"
+	"github.com/writegate/writegate/operator"
 )
 
 // doubting loses the reply to each turn's first send.
@@ -24,27 +25,27 @@ func TestAnOperatorResolvesADoubtFromInsideAnAction(t *testing.T) {
 	rig.Each(t, func(t *testing.T, s rig.Site) {
 		var j journal
 		n := newNode(t, s, setup{}, doubting(&j))
-		for want, change := range map[string]wg.TurnChange{
-			"": {Do: wg.ResolveSent}, "given": {Do: wg.ResolveSent, Result: json.RawMessage(` "given" `)},
-			"resent": {Do: wg.ResolveResend, Step: "mail"}, "skipped": {Do: wg.ResolveSkip},
+		for want, change := range map[string]operator.TurnChange{
+			"": {Do: operator.ResolveSent}, "given": {Do: operator.ResolveSent, Result: json.RawMessage(` "given" `)},
+			"resent": {Do: operator.ResolveResend, Step: "mail"}, "skipped": {Do: operator.ResolveSkip},
 		} {
 			id := n.start("")
 			n.reaches(id, wg.TurnInDoubt)
-			for _, wrong := range []wg.TurnChange{{Do: wg.RetryTurn}, {Do: wg.ProceedTurn}, {Do: wg.ResolveSkip, Step: "another"}} {
-				wrong.By = operator
-				is(t, n.ChangeTurn(t.Context(), byID(id), wrong), wg.ErrTurnState)
+			for _, wrong := range []operator.TurnChange{{Do: operator.RetryTurn}, {Do: operator.ProceedTurn}, {Do: operator.ResolveSkip, Step: "another"}} {
+				is(t, n.desk().ChangeTurn(t.Context(), byID(id), wrong), wg.ErrTurnState)
 			}
+			var request string
 			rig.Must(t, n.act("resolve."+want, "", func(c ctx, call *wg.Call) error {
-				change.By, change.RequestID, change.Note = call.Actor(), "request-1", "asked them"
-				return n.ChangeTurn(c, byID(" "+strings.ToUpper(id)+"\r\n"), change)
+				request, change.Note = call.RequestID(), "asked them"
+				return n.desk().For(call).ChangeTurn(c, byID(" "+strings.ToUpper(id)+"\r\n"), change)
 			}))
 			n.yields(id, want)
 
-			rows, _, err := n.Audit(t.Context(), wg.AuditQuery{Tenant: acme})
+			rows, _, err := operator.New(n.Gate).ListAudit(t.Context(), operator.AuditQuery{Tenant: acme})
 			rig.Must(t, err)
 			row := rows[0]
 			rig.Equal(t, "audit row", []string{row.Action, row.Actor.String(), row.Resource.ID, row.RequestID},
-				[]string{"writegate.turn." + string(change.Do), "user:operator", id, "request-1"})
+				[]string{"writegate.turn." + string(change.Do), "user:operator", id, request})
 			rig.Equal(t, "it names the effect", strings.Contains(string(row.Changes), `"step":"mail"`), true)
 		}
 		rig.Equal(t, "sends", len(j.all()), 5)
@@ -60,9 +61,9 @@ func TestListingCountingAndChangingInBulk(t *testing.T) {
 			ids = slices.Insert(ids, 0, n.startIn(tenant, "", wg.StartOptions{}))
 			n.reaches(ids[0], wg.TurnInDoubt)
 		}
-		list := func(f wg.TurnFilter) (found []string) {
-			for q := (wg.TurnQuery{TurnFilter: f, Limit: 2}); ; {
-				page, next, err := n.ListTurns(t.Context(), q)
+		list := func(f operator.TurnFilter) (found []string) {
+			for q := (operator.TurnQuery{TurnFilter: f, Limit: 2}); ; {
+				page, next, err := operator.New(n.Gate).ListTurns(t.Context(), q)
 				rig.Must(t, err)
 				for _, status := range page {
 					found = append(found, status.ID)
@@ -72,23 +73,23 @@ func TestListingCountingAndChangingInBulk(t *testing.T) {
 				}
 			}
 		}
-		rig.Equal(t, "all", list(wg.TurnFilter{AllTenants: true}), ids)
-		rig.Equal(t, "no tenant", list(wg.TurnFilter{}), ids[1:2])
-		rig.Equal(t, "another name", list(wg.TurnFilter{AllTenants: true, Name: "other"}), nil)
+		rig.Equal(t, "all", list(operator.TurnFilter{AllTenants: true}), ids)
+		rig.Equal(t, "no tenant", list(operator.TurnFilter{}), ids[1:2])
+		rig.Equal(t, "another name", list(operator.TurnFilter{AllTenants: true, Name: "other"}), nil)
 
-		bulk := func(f wg.TurnFilter, op wg.TurnOp, want int) {
-			changed, err := n.ChangeTurns(t.Context(), f, wg.TurnChange{Do: op, By: operator})
+		bulk := func(f operator.TurnFilter, op operator.TurnOp, want int) {
+			changed, err := n.desk().ChangeTurns(t.Context(), f, operator.TurnChange{Do: op})
 			rig.Must(t, err)
 			rig.Equal(t, "changed", changed, want)
 		}
-		bulk(wg.TurnFilter{AllTenants: true}, wg.RetryTurn, 0)
-		bulk(wg.TurnFilter{AllTenants: true, States: []wg.TurnState{wg.TurnDone}}, wg.CancelTurn, 0)
-		bulk(wg.TurnFilter{Tenant: acme}, wg.CancelTurn, 3)
-		rig.Equal(t, "in doubt", list(wg.TurnFilter{AllTenants: true, States: []wg.TurnState{wg.TurnInDoubt}}), []string{ids[1], ids[3]})
-		counts, err := n.CountTurns(t.Context(), wg.TurnFilter{AllTenants: true})
+		bulk(operator.TurnFilter{AllTenants: true}, operator.RetryTurn, 0)
+		bulk(operator.TurnFilter{AllTenants: true, States: []wg.TurnState{wg.TurnDone}}, operator.CancelTurn, 0)
+		bulk(operator.TurnFilter{Tenant: acme}, operator.CancelTurn, 3)
+		rig.Equal(t, "in doubt", list(operator.TurnFilter{AllTenants: true, States: []wg.TurnState{wg.TurnInDoubt}}), []string{ids[1], ids[3]})
+		counts, err := operator.New(n.Gate).CountTurns(t.Context(), operator.TurnFilter{AllTenants: true})
 		rig.Must(t, err)
 		rig.Equal(t, "counts", []int{counts.ByState[wg.TurnCancelled], counts.ByState[wg.TurnInDoubt], int(counts.Backlog)}, []int{3, 2, 0})
-		bulk(wg.TurnFilter{AllTenants: true}, wg.ResolveSkip, 2)
+		bulk(operator.TurnFilter{AllTenants: true}, operator.ResolveSkip, 2)
 		n.yields(ids[1], "skipped")
 		rig.Equal(t, "audit rows", s.Count(t, s.Table("audit")), 5)
 	})
@@ -102,15 +103,16 @@ func TestOperatorsGetClearRefusalsAndNoSecrets(t *testing.T) {
 	shown := string(n.show(id).Steps[0].Result)
 	rig.Equal(t, shown+" is redacted", !strings.Contains(shown, "hunter2") && strings.Contains(shown, "kept"), true)
 
-	for says, change := range map[string]wg.TurnChange{
-		"needs the operator": {Do: wg.CancelTurn}, "must be retry": {Do: "drop", By: operator},
-		"JSON": {Do: wg.ResolveSent, By: operator, Result: json.RawMessage("{")},
+	for says, change := range map[string]operator.TurnChange{
+		"must be retry": {Do: "drop"},
+		"JSON":          {Do: operator.ResolveSent, Result: json.RawMessage("{")},
 	} {
-		rig.Says(t, n.ChangeTurn(t.Context(), byID(id), change), says)
+		rig.Says(t, n.desk().ChangeTurn(t.Context(), byID(id), change), says)
 	}
-	_ = rig.Code(t, n.ChangeTurn(t.Context(), byID(""), wg.TurnChange{Do: wg.CancelTurn, By: operator}), wg.CodeNotFound)
-	for _, q := range []wg.TurnQuery{{Cursor: "?"}, {TurnFilter: wg.TurnFilter{States: []wg.TurnState{"'"}}}} {
-		_, _, err := n.ListTurns(t.Context(), q)
+	rig.Says(t, n.desk().As(wg.Actor{}).ChangeTurn(t.Context(), byID(id), operator.TurnChange{Do: operator.CancelTurn}), "operator: is required")
+	_ = rig.Code(t, n.desk().ChangeTurn(t.Context(), byID(""), operator.TurnChange{Do: operator.CancelTurn}), wg.CodeNotFound)
+	for _, q := range []operator.TurnQuery{{Cursor: "?"}, {TurnFilter: operator.TurnFilter{States: []wg.TurnState{"'"}}}} {
+		_, _, err := operator.New(n.Gate).ListTurns(t.Context(), q)
 		_ = rig.Code(t, err, wg.CodeInputInvalid)
 	}
 }

@@ -12,6 +12,7 @@ import (
 
 	wg "github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/rig"
+	"github.com/writegate/writegate/operator"
 )
 
 func noting(j *journal) code {
@@ -22,7 +23,7 @@ func TestATurnSharesTheFateOfItsAttemptAndSavepoint(t *testing.T) {
 	rig.Each(t, func(t *testing.T, s rig.Site) {
 		var j journal
 		// With this poll, only the commit can wake the worker.
-		n := newNode(t, s, setup{TurnConfig: wg.TurnConfig{Poll: time.Hour}}, noting(&j))
+		n := newNode(t, s, setup{TurnConfig: wg.TurnConfig{PollEvery: time.Hour}}, noting(&j))
 		var last string
 		start := func(c ctx, call *wg.Call, in, key string) (err error) {
 			last, err = n.job.Start(c, call, in, wg.StartOptions{StartKey: key, OrderKey: "one"})
@@ -179,10 +180,10 @@ func TestANodeWithoutTheOwnerDoesAllButWork(t *testing.T) {
 	kept, dropped := n.start("kept"), n.start("")
 	n.signal(kept, "a", 1)
 	rig.Must(t, n.job.Cancel(t.Context(), acme, dropped))
-	d, err := n.ShowTurn(t.Context(), wg.TurnFilter{Tenant: acme, ID: kept})
+	d, err := operator.New(n.Gate).ShowTurn(t.Context(), operator.TurnFilter{Tenant: acme, ID: kept})
 	rig.Must(t, err)
 	rig.Equal(t, "steps", len(d.Steps), 1)
-	_, err = n.ShowTurn(t.Context(), byID(kept))
+	_, err = operator.New(n.Gate).ShowTurn(t.Context(), byID(kept))
 	rig.Says(t, err, "owner")
 
 	newNode(t, s, setup{}, echo)

@@ -13,6 +13,7 @@ import (
 	"github.com/writegate/writegate/internal/driver"
 	"github.com/writegate/writegate/internal/pgtest"
 	"github.com/writegate/writegate/internal/rig"
+	"github.com/writegate/writegate/operator"
 )
 
 func TestEveryKindOfStepRunsOnceAcrossReplays(t *testing.T) { rig.Each(t, everyKindOfStep) }
@@ -147,7 +148,7 @@ func TestAFailingStepIsRetriedThenParked(t *testing.T) {
 		n.parks(id, "attempts", "bad\uFFFD")
 		rig.Equal(t, "tries", len(tries.all()), 3)
 		rig.Equal(t, "the error is clipped", len(n.show(id).Error) < 2100, true)
-		n.change(id, wg.RetryTurn)
+		n.change(id, operator.RetryTurn)
 		n.yields(id, "saved")
 		rig.Equal(t, "notes", s.Count(t, "notes"), 1)
 	})
@@ -186,7 +187,7 @@ func TestAPermanentFailureIsRecordedAndARetryReopensOnlyTheLast(t *testing.T) {
 		is(t, err, wg.ErrTurnFailed)
 		rig.Says(t, err, `"fallback"`, errBounce.Error())
 		mended.Store(true)
-		n.change(id, wg.RetryTurn)
+		n.change(id, operator.RetryTurn)
 		n.yields(id, "fallback")
 		j.is(t, "first", "fallback", "fallback")
 	})

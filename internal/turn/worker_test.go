@@ -11,6 +11,7 @@ import (
 	"github.com/writegate/writegate/internal/driver"
 	"github.com/writegate/writegate/internal/pgtest"
 	"github.com/writegate/writegate/internal/rig"
+	"github.com/writegate/writegate/operator"
 )
 
 func TestTurnsOfOneOrderKeyRunOneAtATimeOldestFirst(t *testing.T) {
@@ -52,10 +53,10 @@ func TestAParkedTurnHoldsItsKey(t *testing.T) {
 		n.parks(parked, "attempts")
 		n.yields(n.start("no key"), "no key")
 		n.yields(n.startIn(globex, "another tenant", key), "another tenant")
-		n.change(dropped, wg.CancelTurn)
+		n.change(dropped, operator.CancelTurn)
 		n.yields(n.start("again"), "again")
 		rig.Equal(t, "runs", n.show(last).Runs, 0)
-		n.change(parked, wg.CancelTurn)
+		n.change(parked, operator.CancelTurn)
 		n.yields(last, "last")
 	})
 }
@@ -139,7 +140,7 @@ func TestAWorkerClaimsOnlyWhatItDefines(t *testing.T) {
 		rig.Equal(t, "runs", n.show(ids[0]).Runs+n.show(ids[1]).Runs, 0)
 		_, err := n.job.Status(t.Context(), acme, ids[1])
 		_ = rig.Code(t, err, wg.CodeNotFound)
-		counts, err := n.CountTurns(t.Context(), wg.TurnFilter{AllTenants: true})
+		counts, err := operator.New(n.Gate).CountTurns(t.Context(), operator.TurnFilter{AllTenants: true})
 		rig.Must(t, err)
 		rig.Equal(t, "they are a backlog", counts.Backlog > 0 && counts.ByState[wg.TurnPending] == 2, true)
 		newer.work()
@@ -244,7 +245,7 @@ func TestRepeatedCrashesParkATurn(t *testing.T) {
 		}
 		n.work()
 		n.parks(id, "crashes", "2 times")
-		n.change(id, wg.RetryTurn)
+		n.change(id, operator.RetryTurn)
 		n.yields(id, "ok")
 	})
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/rig"
+	"github.com/writegate/writegate/operator"
 )
 
 // Write is what one action does.
@@ -87,9 +88,9 @@ func (n *Node) Emit(t testing.TB, channel string, numbers ...int) {
 }
 
 // Backlog ends the test if it cannot be measured.
-func (n *Node) Backlog(t testing.TB) writegate.EventBacklog {
+func (n *Node) Backlog(t testing.TB) operator.EventBacklog {
 	t.Helper()
-	b, err := n.EventBacklog(context.Background())
+	b, err := operator.New(n.Gate).EventBacklog(context.Background())
 	rig.Must(t, err)
 	return b
 }

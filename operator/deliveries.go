@@ -1,18 +1,20 @@
-package writegate
+package operator
 
 import (
+	"cmp"
 	"context"
 	"encoding/base64"
 	"strings"
 	"time"
 
-	"github.com/writegate/writegate/internal/decode"
+	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/driver"
+	"github.com/writegate/writegate/internal/names"
 	"github.com/writegate/writegate/internal/text"
 )
 
-// PendingDelivery is a channel in which a sink is owed events, and the first of them.
-type PendingDelivery struct {
+// Delivery is a channel in which a sink is owed events, and the first of them.
+type Delivery struct {
 	Sink string `json:"sink"`
 	// Tenant is empty for the events of NoTenant actions.
 	Tenant   string `json:"tenant"`
@@ -44,8 +46,8 @@ type DeliveryFilter struct {
 
 func (f DeliveryFilter) checked() (driver.DeliveryFilter, error) {
 	for _, field := range [][2]string{{"sink", f.Sink}, {"tenant", f.Tenant}, {"channel", f.Channel}, {"event_id", f.EventID}} {
-		if err := checkName(field[0], field[1], maxChannel); err != nil && field[1] != "" {
-			return driver.DeliveryFilter{}, classify(err)
+		if err := checkOptional(field[0], field[1], names.MaxChannel); err != nil {
+			return driver.DeliveryFilter{}, err
 		}
 	}
 	id := strings.ToLower(f.EventID)
@@ -61,35 +63,31 @@ type DeliveryQuery struct {
 	Limit int
 }
 
-// Deliveries returns a page of pending deliveries across all tenants, and the
-// cursor of the next page, which is empty after the last. Like the other operator
-// functions it authorizes nothing, and needs the owner role on PostgreSQL.
-func (g *Gate) Deliveries(ctx context.Context, q DeliveryQuery) (list []PendingDelivery, next string, err error) {
+// ListDeliveries returns a page of pending deliveries across all tenants, and the
+// cursor of the next page, which is empty after the last.
+func (d *Desk) ListDeliveries(ctx context.Context, q DeliveryQuery) (list []Delivery, next string, err error) {
 	filter, err := q.checked()
 	if err != nil {
-		return nil, "", err
+		return nil, "", d.gate.Coded(err)
 	}
 	after, ok := readDeliveryCursor(q.Cursor)
 	if !ok {
-		return nil, "", classify(invalidField("cursor", Code(decode.Malformed)))
+		return nil, "", d.gate.Coded(badCursor())
 	}
-	limit := 100
-	if q.Limit > 0 {
-		limit = min(q.Limit, 1000)
-	}
-	found, err := g.store.ListDeliveries(ctx, filter, after, limit+1)
+	limit := pageLimit(q.Limit)
+	found, err := d.gate.Store.ListDeliveries(ctx, filter, after, limit+1)
 	if err != nil {
-		return nil, "", coded(err)
+		return nil, "", d.gate.Coded(err)
 	}
 	if len(found) > limit {
 		found = found[:limit]
 		last := found[limit-1]
 		next = base64.RawURLEncoding.EncodeToString([]byte(last.Tenant + "\n" + last.Name + "\n" + last.Sink))
 	}
-	for _, d := range found {
-		list = append(list, PendingDelivery{
-			Sink: d.Sink, Tenant: offShelf(d.Tenant), Channel: d.Name, EventID: d.EventID, Name: d.EventName, Position: d.Position + 1,
-			Since: d.Since.UTC(), Waiting: d.Waiting, Attempts: d.Attempts, Parked: d.Parked, Error: d.Error, NextTry: d.Due.UTC(),
+	for _, p := range found {
+		list = append(list, Delivery{
+			Sink: p.Sink, Tenant: names.OffShelf(p.Tenant), Channel: p.Name, EventID: p.EventID, Name: p.EventName, Position: p.Position + 1,
+			Since: p.Since.UTC(), Waiting: p.Waiting, Attempts: p.Attempts, Parked: p.Parked, Error: p.Error, NextTry: p.Due.UTC(),
 		})
 	}
 	return list, next, nil
@@ -126,10 +124,10 @@ type SinkBacklog struct {
 }
 
 // EventBacklog measures the backlog, across all tenants.
-func (g *Gate) EventBacklog(ctx context.Context) (EventBacklog, error) {
-	found, err := g.store.EventBacklog(ctx)
+func (d *Desk) EventBacklog(ctx context.Context) (EventBacklog, error) {
+	found, err := d.gate.Store.EventBacklog(ctx)
 	if err != nil {
-		return EventBacklog{}, coded(err)
+		return EventBacklog{}, d.gate.Coded(err)
 	}
 	b := EventBacklog{found.Unnumbered, found.Age, make([]SinkBacklog, len(found.Sinks))}
 	for i, s := range found.Sinks {
@@ -139,51 +137,39 @@ func (g *Gate) EventBacklog(ctx context.Context) (EventBacklog, error) {
 }
 
 // RetryDeliveries has the matching deliveries tried at once, with their failures
-// forgotten, and counts them. An audit row that names the operator commits with it.
-//
-// It has a transaction of its own, as do DiscardDeliveries and RemoveSink. An action
-// that calls them needs Transaction.None, or on SQLite it would wait for itself.
-func (g *Gate) RetryDeliveries(ctx context.Context, operator Actor, f DeliveryFilter) (int, error) {
-	return g.mendDeliveries(ctx, operator, "retry", driver.RetryDelivery, f)
+// forgotten, and counts them.
+func (d *Desk) RetryDeliveries(ctx context.Context, f DeliveryFilter) (int, error) {
+	return d.mendDeliveries(ctx, "retry", driver.RetryDelivery, f)
 }
 
 // DiscardDeliveries gives up each matching event that is parked, and counts them.
 // Its sink never gets it, and goes on with the channel's next event.
-func (g *Gate) DiscardDeliveries(ctx context.Context, operator Actor, f DeliveryFilter) (int, error) {
+func (d *Desk) DiscardDeliveries(ctx context.Context, f DeliveryFilter) (int, error) {
 	f.Parked = true
-	return g.mendDeliveries(ctx, operator, "discard", driver.DiscardDelivery, f)
+	return d.mendDeliveries(ctx, "discard", driver.DiscardDelivery, f)
 }
 
 // RemoveSink forgets a sink that no node has any more, and counts the channels in
 // which it was still owed events. Until then those events are kept for it.
-func (g *Gate) RemoveSink(ctx context.Context, operator Actor, name string) (int, error) {
-	if err := checkName("sink", name, maxName); err != nil {
-		return 0, classify(err)
+func (d *Desk) RemoveSink(ctx context.Context, name string) (int, error) {
+	if err := refuse("sink", names.Fault(name, names.Max)); err != nil {
+		return 0, d.gate.Coded(err)
 	}
-	return g.mendDeliveries(ctx, operator, "remove_sink", driver.RemoveSink, DeliveryFilter{Sink: name})
+	return d.mendDeliveries(ctx, "remove_sink", driver.RemoveSink, DeliveryFilter{Sink: name})
 }
 
-func (g *Gate) mendDeliveries(ctx context.Context, operator Actor, verb string, how driver.Remedy, f DeliveryFilter) (int, error) {
-	if err := checkName("operator", operator.ID, maxName); err != nil {
-		return 0, classify(err)
-	}
-	if err := operator.check(); err != nil {
-		return 0, err
-	}
+func (d *Desk) mendDeliveries(ctx context.Context, verb string, how driver.Remedy, f DeliveryFilter) (int, error) {
 	filter, err := f.checked()
+	if err := cmp.Or(d.checkAuthor(), err); err != nil {
+		return 0, d.gate.Coded(err)
+	}
+	row, err := d.auditRow("writegate.events."+verb, writegate.Resource{Type: "sink", ID: f.Sink}, f)
 	if err != nil {
 		return 0, err
 	}
-	changes, err := g.encodeChanges(f)
+	n, err := d.gate.Store.MendDeliveries(ctx, how, filter, row)
 	if err != nil {
-		return 0, err
-	}
-	n, err := g.store.MendDeliveries(ctx, how, filter, driver.Audit{
-		RequestID: requestID(""), Action: "writegate.events." + verb, Actor: driver.Actor(operator),
-		ResourceType: "sink", ResourceID: f.Sink, Outcome: "committed", Changes: changes,
-	})
-	if err != nil {
-		return 0, coded(err)
+		return 0, d.gate.Coded(err)
 	}
 	return n, nil
 }

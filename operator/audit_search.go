@@ -1,4 +1,4 @@
-package writegate
+package operator
 
 import (
 	"cmp"
@@ -7,8 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/writegate/writegate/internal/decode"
+	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/driver"
+	"github.com/writegate/writegate/internal/names"
 )
 
 const (
@@ -22,10 +23,10 @@ const (
 type AuditSearch struct {
 	// Tenant is "(none)" for the rows that belong to none.
 	Tenant string
-	Actor  Actor
+	Actor  writegate.Actor
 	Action string
 	// Resource may have a Type alone.
-	Resource  Resource
+	Resource  writegate.Resource
 	Outcome   string
 	RequestID string
 	// Since is inclusive, and Until exclusive.
@@ -52,11 +53,10 @@ type AuditPage struct {
 
 // SearchAudit returns a page of the rows that match. Request id, actor, tenant and
 // outcome have indexes. Along the best of them a page examines at most 2,000 rows,
-// so its cost does not grow with the log. It authorizes nothing, and needs the owner
-// role on PostgreSQL.
-func (g *Gate) SearchAudit(ctx context.Context, q AuditSearch) (AuditPage, error) {
+// so its cost does not grow with the log.
+func (d *Desk) SearchAudit(ctx context.Context, q AuditSearch) (AuditPage, error) {
 	limit, giveUp := pageLimit(q.Limit), time.Now().Add(q.Patience)
-	before, err := g.searchStart(ctx, q)
+	before, err := d.searchStart(ctx, q)
 	if err != nil {
 		return AuditPage{}, err
 	}
@@ -67,9 +67,9 @@ func (g *Gate) SearchAudit(ctx context.Context, q AuditSearch) (AuditPage, error
 	page := AuditPage{Rows: []AuditRow{}}
 	for {
 		// One row more than is wanted shows whether there is a next page.
-		found, err := g.store.SearchAudit(ctx, filter, driver.AuditWindow{Before: before, Scan: auditWindow, Limit: limit - len(page.Rows) + 1})
+		found, err := d.gate.Store.SearchAudit(ctx, filter, driver.AuditWindow{Before: before, Scan: auditWindow, Limit: limit - len(page.Rows) + 1})
 		if err != nil {
-			return AuditPage{}, coded(err)
+			return AuditPage{}, d.gate.Coded(err)
 		}
 		for _, a := range found.Rows {
 			if len(page.Rows) == limit {
@@ -89,40 +89,34 @@ func (g *Gate) SearchAudit(ctx context.Context, q AuditSearch) (AuditPage, error
 }
 
 // searchStart returns the id below which the page begins.
-func (g *Gate) searchStart(ctx context.Context, q AuditSearch) (int64, error) {
+func (d *Desk) searchStart(ctx context.Context, q AuditSearch) (int64, error) {
 	if err := q.check(); err != nil {
-		return 0, classify(err)
+		return 0, d.gate.Coded(err)
 	}
 	before, ok := readCursor(q.Cursor)
 	if !ok {
-		return 0, classify(invalidField("cursor", Code(decode.Malformed)))
+		return 0, d.gate.Coded(badCursor())
 	}
 	if q.Cursor != "" || q.Until.IsZero() {
 		return before, nil
 	}
-	before, err := g.store.SeekAudit(ctx, q.Until.Add(auditSkew))
-	return before, coded(err)
+	before, err := d.gate.Store.SeekAudit(ctx, q.Until.Add(auditSkew))
+	return before, d.gate.Coded(err)
 }
 
 func (q AuditSearch) check() error {
-	optional := func(field, value string, limit int) error {
-		if value == "" {
-			return nil
-		}
-		return checkName(field, value, limit)
-	}
 	mistakes := []error{
-		optional("tenant", q.Tenant, maxName), optional("action", q.Action, maxName), optional("request_id", q.RequestID, maxName),
-		cmp.Or(optional("resource", q.Resource.Type, maxName), optional("resource", q.Resource.ID, maxResourceID)),
+		checkOptional("tenant", q.Tenant, names.Max), checkOptional("action", q.Action, names.Max), checkOptional("request_id", q.RequestID, names.Max),
+		cmp.Or(checkOptional("resource", q.Resource.Type, names.Max), checkOptional("resource", q.Resource.ID, names.MaxResourceID)),
 	}
-	if q.Actor != (Actor{}) {
-		mistakes = append(mistakes, checkNamedActor(q.Actor))
+	if q.Actor != (writegate.Actor{}) {
+		mistakes = append(mistakes, checkActor("actor", q.Actor))
 	}
 	if !slices.Contains([]string{"", "committed", "denied", "failed", "unknown", "started"}, q.Outcome) {
-		mistakes = append(mistakes, Invalid("outcome", "must be committed, denied, failed, unknown or started"))
+		mistakes = append(mistakes, writegate.Invalid("outcome", "must be committed, denied, failed, unknown or started"))
 	}
 	if !q.Until.IsZero() && !q.Until.After(q.Since) {
-		mistakes = append(mistakes, Invalid("until", "must be later than the start"))
+		mistakes = append(mistakes, writegate.Invalid("until", "must be later than the start"))
 	}
 	return errors.Join(mistakes...)
 }

@@ -1,4 +1,4 @@
-package writegate
+package operator
 
 import (
 	"encoding/base64"
@@ -20,6 +20,16 @@ func FuzzDeliveryCursor(f *testing.F) {
 		d, ok := readDeliveryCursor(base64.RawURLEncoding.EncodeToString([]byte(tenant + "\n" + channel + "\n" + sink)))
 		if !ok || d.Tenant != tenant || d.Name != channel || d.Sink != sink {
 			t.Fatalf("%q, %q and %q came back as %+v, %v", tenant, channel, sink, d, ok)
+		}
+	})
+}
+
+func FuzzAuditCursor(f *testing.F) {
+	f.Add("AAAAAAAAAAE")
+	f.Add("__________8")
+	f.Fuzz(func(t *testing.T, cursor string) {
+		if before, ok := readCursor(cursor); ok && before < 1 {
+			t.Fatalf("%q reads as %d", cursor, before)
 		}
 	})
 }

@@ -1,13 +1,16 @@
-package writegate
+package operator
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"math"
 	"slices"
 
+	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/driver"
+	"github.com/writegate/writegate/internal/names"
 	"github.com/writegate/writegate/internal/turn"
 )
 
@@ -50,10 +53,8 @@ func (op TurnOp) states() []string {
 // turn's tenant, whose action is "writegate.turn." and the operation.
 type TurnChange struct {
 	Do TurnOp
-	// By is the operator, and is required.
-	By Actor
-	// Note and RequestID are for the audit row, and optional.
-	Note, RequestID string
+	// Note is for the audit row, and optional.
+	Note string
 	// Step, if set, must be where the turn has stopped. It keeps a decision about one
 	// effect from being applied to the next.
 	Step string
@@ -62,30 +63,27 @@ type TurnChange struct {
 }
 
 // ChangeTurn changes the turn whose ID the filter has. It fails with not_found or
-// ErrTurnState, and authorizes nothing.
-//
-// It commits by itself, also inside an action; but on SQLite it joins the action's
-// transaction, which holds the only write lock.
-func (g *Gate) ChangeTurn(ctx context.Context, f TurnFilter, c TurnChange) error {
-	if err := c.check(); err != nil {
-		return err
+// writegate.ErrTurnState.
+func (d *Desk) ChangeTurn(ctx context.Context, f TurnFilter, c TurnChange) error {
+	if err := cmp.Or(d.checkAuthor(), c.check()); err != nil {
+		return d.gate.Coded(err)
 	}
-	t, err := g.findTurn(ctx, f)
+	t, err := d.findTurn(ctx, f)
 	if err != nil {
-		return err
+		return d.gate.Coded(err)
 	}
-	return turnError(g.changeTurn(ctx, t, c))
+	return d.gate.Coded(d.gate.Turns.Change(ctx, t, d.order(c)))
 }
 
 // ChangeTurns is ChangeTurn for every turn that matches and whose state allows it,
 // oldest first. It returns how many it has changed, also after an error.
-func (g *Gate) ChangeTurns(ctx context.Context, filter TurnFilter, c TurnChange) (changed int, err error) {
-	if err := c.check(); err != nil {
-		return 0, err
+func (d *Desk) ChangeTurns(ctx context.Context, filter TurnFilter, c TurnChange) (changed int, err error) {
+	if err := cmp.Or(d.checkAuthor(), c.check()); err != nil {
+		return 0, d.gate.Coded(err)
 	}
-	f, err := g.turnFilter(filter, false)
+	f, err := filter.checked()
 	if err != nil {
-		return 0, err
+		return 0, d.gate.Coded(err)
 	}
 	asked := f.States
 	f.States = slices.DeleteFunc(c.Do.states(), func(s string) bool { return asked != nil && !slices.Contains(asked, s) })
@@ -93,68 +91,50 @@ func (g *Gate) ChangeTurns(ctx context.Context, filter TurnFilter, c TurnChange)
 		return 0, nil
 	}
 	// The newest turn bounds the work, while others keep arriving.
-	found, err := g.store.ListTurns(ctx, f, driver.TurnPage{Before: math.MaxInt64, Limit: 1})
+	found, err := d.gate.Store.ListTurns(ctx, f, driver.TurnPage{Before: math.MaxInt64, Limit: 1})
 	if err != nil || len(found) == 0 {
-		return 0, coded(err)
+		return 0, d.gate.Coded(err)
 	}
+	order := d.order(c)
 	page := driver.TurnPage{Before: found[0].Seq + 1, OldestFirst: true, Limit: 500}
 	for err == nil && len(found) > 0 {
-		found, err = g.store.ListTurns(ctx, f, page)
+		found, err = d.gate.Store.ListTurns(ctx, f, page)
 		for _, t := range found {
 			page.After = t.Seq
-			switch err := g.changeTurn(ctx, t, c); {
+			switch err := d.gate.Turns.Change(ctx, t, order); {
 			case err == nil:
 				changed++
 			case !errors.Is(err, driver.ErrTurnState) && !errors.Is(err, driver.ErrNoTurn):
-				return changed, coded(err)
+				return changed, d.gate.Coded(err)
 			}
 		}
 	}
-	return changed, coded(err)
+	return changed, d.gate.Coded(err)
 }
 
 func (c *TurnChange) check() error {
 	switch {
 	case c.Do.states() == nil:
-		return classify(Invalid("do", "must be retry, cancel, proceed, sent, resend or skip"))
-	case c.By.ID == "":
-		return misuse("a TurnChange needs the operator in By")
+		return writegate.Invalid("do", "must be retry, cancel, proceed, sent, resend or skip")
 	case c.Step != "" && turn.CheckName(c.Step) != nil:
-		return classify(invalidField("step", codeBadText))
-	case len(c.Note) > maxReason:
-		return classify(invalidField("note", codeTooLong))
+		return refuse("step", names.BadText)
+	case len(c.Note) > names.MaxReason:
+		return refuse("note", names.TooLong)
 	case len(c.Result) > 0 && c.Do != ResolveSent:
-		return classify(Invalid("result", "goes only with resolving an effect as sent"))
+		return writegate.Invalid("result", "goes only with resolving an effect as sent")
 	case len(c.Result) > 0:
 		data, err := turn.Encode(c.Result)
 		if err != nil {
-			return classify(Invalid("result", err.Error()))
+			return writegate.Invalid("result", err.Error())
 		}
 		c.Result = json.RawMessage(data)
 	}
-	c.RequestID = requestID(c.RequestID)
-	return c.By.check()
+	return nil
 }
 
-func (g *Gate) changeTurn(ctx context.Context, t driver.Turn, c TurnChange) error {
-	if c.Step == "" && t.State == driver.TurnInDoubt && c.Do != CancelTurn {
-		c.Step = t.Step // So that the audit row names the effect that was resolved.
+func (d *Desk) order(c TurnChange) turn.Order {
+	return turn.Order{
+		Op: string(c.Do), Step: c.Step, Result: string(c.Result), Note: c.Note,
+		By: driver.Actor(d.by), RequestID: names.RequestID(d.requestID),
 	}
-	changes, err := g.encodeChanges(struct {
-		Name string `json:"name"`
-		From string `json:"from"`
-		Step string `json:"step,omitempty"`
-		Note string `json:"note,omitempty"`
-	}{t.Name, t.State, c.Step, c.Note})
-	if err != nil {
-		return err
-	}
-	defer g.turns.engine.Wake()
-	return g.store.ChangeTurn(ctx, driver.TurnChange{
-		Tenant: t.Tenant, Turn: t.ID, Op: string(c.Do), Step: c.Step, Result: string(c.Result),
-		Audit: driver.Audit{
-			RequestID: c.RequestID, Action: "writegate.turn." + string(c.Do), Actor: driver.Actor(c.By),
-			ResourceType: "turn", ResourceID: t.ID, Outcome: "committed", Changes: changes,
-		},
-	})
 }

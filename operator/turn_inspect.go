@@ -1,14 +1,12 @@
-package writegate
+package operator
 
 import (
 	"context"
-	"encoding/base64"
-	"encoding/binary"
 	"encoding/json"
 	"slices"
 	"time"
 
-	"github.com/writegate/writegate/internal/decode"
+	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/driver"
 )
 
@@ -22,31 +20,27 @@ type TurnQuery struct {
 }
 
 // ListTurns returns a page of turns, newest first, and the cursor of the next page,
-// which is empty after the last. Like the other operator functions it authorizes
-// nothing, and needs no turn to be defined.
-func (g *Gate) ListTurns(ctx context.Context, q TurnQuery) (list []TurnStatus, next string, err error) {
+// which is empty after the last. No turn needs to be defined.
+func (d *Desk) ListTurns(ctx context.Context, q TurnQuery) (list []Turn, next string, err error) {
 	before, ok := readCursor(q.Cursor)
 	if !ok {
-		return nil, "", classify(invalidField("cursor", Code(decode.Malformed)))
+		return nil, "", d.gate.Coded(badCursor())
 	}
-	f, err := g.turnFilter(q.TurnFilter, false)
+	f, err := q.checked()
 	if err != nil {
-		return nil, "", err
+		return nil, "", d.gate.Coded(err)
 	}
-	limit := 100
-	if q.Limit > 0 {
-		limit = min(q.Limit, 1000)
-	}
-	found, err := g.store.ListTurns(ctx, f, driver.TurnPage{Before: before, Limit: limit + 1})
+	limit := pageLimit(q.Limit)
+	found, err := d.gate.Store.ListTurns(ctx, f, driver.TurnPage{Before: before, Limit: limit + 1})
 	if err != nil {
-		return nil, "", coded(err)
+		return nil, "", d.gate.Coded(err)
 	}
 	if len(found) > limit {
 		found = found[:limit]
-		next = base64.RawURLEncoding.EncodeToString(binary.BigEndian.AppendUint64(nil, uint64(found[limit-1].Seq)))
+		next = writeCursor(found[limit-1].Seq)
 	}
 	for _, t := range found {
-		list = append(list, statusOf(t))
+		list = append(list, turnOf(t))
 	}
 	return list, next, nil
 }
@@ -54,35 +48,35 @@ func (g *Gate) ListTurns(ctx context.Context, q TurnQuery) (list []TurnStatus, n
 // TurnCounts sums up turns.
 type TurnCounts struct {
 	// ByState has every state.
-	ByState map[TurnState]int `json:"by_state"`
+	ByState map[writegate.TurnState]int `json:"by_state"`
 	// Backlog is the longest that a turn has been due without running. It keeps
 	// growing if no worker defines that turn's name and version.
 	Backlog time.Duration `json:"backlog_ns"`
 }
 
 // CountTurns counts the turns that match, by state.
-func (g *Gate) CountTurns(ctx context.Context, filter TurnFilter) (TurnCounts, error) {
-	f, err := g.turnFilter(filter, false)
+func (d *Desk) CountTurns(ctx context.Context, filter TurnFilter) (TurnCounts, error) {
+	f, err := filter.checked()
 	if err != nil {
-		return TurnCounts{}, err
+		return TurnCounts{}, d.gate.Coded(err)
 	}
-	found, err := g.store.CountTurns(ctx, f)
+	found, err := d.gate.Store.CountTurns(ctx, f)
 	if err != nil {
-		return TurnCounts{}, coded(err)
+		return TurnCounts{}, d.gate.Coded(err)
 	}
-	counts := TurnCounts{ByState: map[TurnState]int{}}
+	counts := TurnCounts{ByState: map[writegate.TurnState]int{}}
 	for _, state := range driver.TurnStates() {
-		counts.ByState[TurnState(state)] = 0
+		counts.ByState[writegate.TurnState(state)] = 0
 	}
 	for _, c := range found {
-		counts.ByState[TurnState(c.State)], counts.Backlog = c.Count, max(counts.Backlog, c.Overdue)
+		counts.ByState[writegate.TurnState(c.State)], counts.Backlog = c.Count, max(counts.Backlog, c.Overdue)
 	}
 	return counts, nil
 }
 
 // TurnDetail is a turn with its steps. Its values are redacted as audit rows are.
 type TurnDetail struct {
-	TurnStatus
+	Turn
 	Input  json.RawMessage `json:"input"`
 	Result json.RawMessage `json:"result,omitempty"`
 	Steps  []TurnStep      `json:"steps"`
@@ -115,35 +109,35 @@ type TurnAttempt struct {
 }
 
 // ShowTurn returns the turn whose ID the filter has, or fails with not_found.
-func (g *Gate) ShowTurn(ctx context.Context, f TurnFilter) (TurnDetail, error) {
-	t, err := g.findTurn(ctx, f)
+func (d *Desk) ShowTurn(ctx context.Context, f TurnFilter) (TurnDetail, error) {
+	t, err := d.findTurn(ctx, f)
 	if err != nil {
-		return TurnDetail{}, err
+		return TurnDetail{}, d.gate.Coded(err)
 	}
-	steps, err := g.store.LoadSteps(ctx, t.Tenant, t.ID)
+	steps, err := d.gate.Store.LoadSteps(ctx, t.Tenant, t.ID)
 	if err != nil {
-		return TurnDetail{}, coded(err)
+		return TurnDetail{}, d.gate.Coded(err)
 	}
-	d := TurnDetail{TurnStatus: statusOf(t), Input: g.redacted(t.Input), Result: g.redacted(t.Result), Steps: []TurnStep{}}
+	detail := TurnDetail{Turn: turnOf(t), Input: d.redacted(t.Input), Result: d.redacted(t.Result), Steps: []TurnStep{}}
 	for _, s := range steps {
-		step := TurnStep{Name: s.Name, Kind: s.Kind, State: s.State, At: s.At, Result: g.redacted(s.Result), Error: s.Error, Key: s.Key}
+		step := TurnStep{Name: s.Name, Kind: s.Kind, State: s.State, At: s.At, Result: d.redacted(s.Result), Error: s.Error, Key: s.Key}
 		if s.State == driver.StepOpen && t.State != driver.TurnRunning && slices.ContainsFunc(s.Attempts, driver.Attempt.Doubtful) {
 			step.State = driver.TurnInDoubt
 		}
 		for _, a := range s.Attempts {
 			step.Attempts = append(step.Attempts, TurnAttempt{a.Number, a.At, a.Outcome, a.Error})
 		}
-		d.Steps = append(d.Steps, step)
+		detail.Steps = append(detail.Steps, step)
 	}
-	return d, nil
+	return detail, nil
 }
 
 // redacted leaves out a value that it cannot redact.
-func (g *Gate) redacted(data string) json.RawMessage {
+func (d *Desk) redacted(data string) json.RawMessage {
 	if data == "" {
 		return nil
 	}
-	shown, err := g.redactor.JSON(json.RawMessage(data))
+	shown, err := d.gate.Redactor.JSON(json.RawMessage(data))
 	if err != nil {
 		return nil
 	}

@@ -1,14 +1,36 @@
 package writegate
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
+	"github.com/writegate/writegate/internal/backstage"
 	"github.com/writegate/writegate/internal/outline"
 )
 
-func init() {
-	outline.Of = func(gate any) outline.Gate { return gate.(*Gate).outline() }
+// door lets this module's other packages in, without exporting a way.
+type door = backstage.Door
+
+func (g *Gate) newDoor() door {
+	return backstage.NewDoor(backstage.Parts{
+		Store: g.store, Log: g.log, Redactor: g.redactor, Turns: g.turns.engine, Outline: g.outline, Coded: completed,
+	})
+}
+
+// completed also gives a refusal its status, and its fields their messages.
+func completed(err error) error {
+	e := declared(err)
+	if e == nil {
+		return coded(err)
+	}
+	for i, f := range e.Fields {
+		e.Fields[i].Message = cmp.Or(f.Message, builtinMessages[f.Code].en)
+	}
+	if len(e.Fields) > 0 {
+		e.Cause = nil // It is the same refusal, without the messages.
+	}
+	return e
 }
 
 // register shows the action to the console.

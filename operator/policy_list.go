@@ -1,4 +1,4 @@
-package writegate
+package operator
 
 import (
 	"context"
@@ -6,20 +6,19 @@ import (
 	"net/netip"
 	"strings"
 
-	"github.com/writegate/writegate/internal/decode"
 	"github.com/writegate/writegate/internal/driver"
 	"github.com/writegate/writegate/internal/text"
 )
 
 // ShowMaintenance returns the maintenance in force, or nil. Who started it is in
 // the audit log.
-func (g *Gate) ShowMaintenance(ctx context.Context) (m *Maintenance, err error) {
+func (d *Desk) ShowMaintenance(ctx context.Context) (m *Maintenance, err error) {
 	// No other rule applies to a caller without name or address.
-	found, err := g.store.Identify(ctx, driver.Lookup{})
+	found, err := d.gate.Store.Identify(ctx, driver.Lookup{})
 	for _, r := range found.Rules {
 		m = &Maintenance{Reason: r.Reason, Until: r.Until, AllowOwners: r.AllowOwners}
 	}
-	return m, coded(err)
+	return m, d.gate.Coded(err)
 }
 
 // BlockQuery selects a page of blocks.
@@ -32,16 +31,16 @@ type BlockQuery struct {
 
 // ListBlocks returns a page of the blocks in force, on actors, then address ranges,
 // then tenants, and the cursor of the next page, which is empty after the last.
-func (g *Gate) ListBlocks(ctx context.Context, q BlockQuery) (list []Block, next string, err error) {
+func (d *Desk) ListBlocks(ctx context.Context, q BlockQuery) (list []Block, next string, err error) {
 	after, err := base64.RawURLEncoding.DecodeString(q.Cursor)
 	kind, subject, ok := strings.Cut(string(after), ":")
 	if q.Cursor != "" && (err != nil || !ok || !text.Line(string(after))) {
-		return nil, "", classify(invalidField("cursor", Code(decode.Malformed)))
+		return nil, "", d.gate.Coded(badCursor())
 	}
 	limit := pageLimit(q.Limit)
-	rules, err := g.store.ListBlocks(ctx, driver.Rule{Kind: driver.RuleKind(kind), Subject: subject}, limit+1)
+	rules, err := d.gate.Store.ListBlocks(ctx, driver.Rule{Kind: driver.RuleKind(kind), Subject: subject}, limit+1)
 	if err != nil {
-		return nil, "", coded(err)
+		return nil, "", d.gate.Coded(err)
 	}
 	if len(rules) > limit {
 		rules = rules[:limit]

@@ -1,0 +1,67 @@
+// Package operator looks into a gate and intervenes: maintenance, blocks, sessions,
+// the audit log, turns, effects in doubt and undelivered events. Package admin and
+// the writegate command are built on it.
+//
+//	desk := operator.New(gate).As(writegate.User("42"))
+//	err := desk.Block(ctx, operator.Block{Tenant: "acme", Reason: "unpaid"})
+//
+// Nothing here authorizes its caller, and every change is audited. On PostgreSQL,
+// whatever spans tenants or changes policy needs the owner role.
+//
+// A change commits by itself. An action that makes one needs Transaction.None, or on
+// SQLite it would wait for its own write lock.
+package operator
+
+import (
+	"context"
+	"time"
+
+	"github.com/writegate/writegate"
+	"github.com/writegate/writegate/internal/backstage"
+	"github.com/writegate/writegate/internal/driver"
+	"github.com/writegate/writegate/internal/names"
+)
+
+// Desk does an operator's work on one gate. It is safe for concurrent use.
+type Desk struct {
+	gate      backstage.Parts
+	by        writegate.Actor
+	requestID string
+}
+
+// New returns a desk whose changes are audited as those of system:writegate.
+func New(gate *writegate.Gate) *Desk {
+	return &Desk{gate: backstage.Of(gate), by: writegate.Actor(driver.System())}
+}
+
+// As returns a desk whose audit rows name the given actor, who must not be anonymous.
+func (d *Desk) As(actor writegate.Actor) *Desk { return &Desk{gate: d.gate, by: actor} }
+
+// For returns a desk whose audit rows name the call's actor and request id.
+func (d *Desk) For(call *writegate.Call) *Desk {
+	return &Desk{gate: d.gate, by: call.Actor(), requestID: call.RequestID()}
+}
+
+func (d *Desk) checkAuthor() error { return checkActor("operator", d.by) }
+
+func (d *Desk) auditRow(action string, resource writegate.Resource, changes any) (driver.Audit, error) {
+	encoded, err := d.gate.Redactor.JSON(changes)
+	return driver.Audit{
+		RequestID: names.RequestID(d.requestID), Action: action, Actor: driver.Actor(d.by),
+		ResourceType: resource.Type, ResourceID: resource.ID, Outcome: "committed", Changes: string(encoded),
+	}, err
+}
+
+// audit cannot fail the change, which is already in force, and outlives a caller who
+// has gone. Its time is bounded because on SQLite it waits for the write lock.
+func (d *Desk) audit(ctx context.Context, action string, resource writegate.Resource, changes map[string]any) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+	defer cancel()
+	row, err := d.auditRow(action, resource, changes)
+	if err == nil {
+		err = d.gate.Store.AppendAudit(ctx, driver.NoTenant, row)
+	}
+	if err != nil {
+		d.gate.Log.WarnContext(ctx, "writegate: a change is in force without its audit row", "action", action, "request_id", row.RequestID, "error", err)
+	}
+}

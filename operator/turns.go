@@ -1,0 +1,90 @@
+package operator
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/writegate/writegate"
+	"github.com/writegate/writegate/internal/driver"
+	"github.com/writegate/writegate/internal/names"
+	"github.com/writegate/writegate/internal/turn"
+)
+
+// Turn describes a turn.
+type Turn struct {
+	ID      string              `json:"id"`
+	Tenant  string              `json:"tenant"`
+	Name    string              `json:"name"`
+	Version int                 `json:"version"`
+	State   writegate.TurnState `json:"state"`
+	// Reason is why it is parked: "attempts", "crashes", "diverged", or "code" for a
+	// mistake such as a repeated step name or a result that cannot be stored.
+	Reason string `json:"reason,omitempty"`
+	// Step is where it last stopped, and Error why. Error is for operators, not clients.
+	Step     string `json:"step,omitempty"`
+	Error    string `json:"error,omitempty"`
+	StartKey string `json:"start_key,omitempty"`
+	OrderKey string `json:"order_key,omitempty"`
+	// Runs counts all runs, and Failures and Crashes the latest in a row that ended so.
+	Runs      int       `json:"runs"`
+	Failures  int       `json:"failures"`
+	Crashes   int       `json:"crashes"`
+	CreatedAt time.Time `json:"created_at"`
+	// DueAt is when a pending or waiting turn runs next, if that is known.
+	DueAt      time.Time `json:"due_at,omitzero"`
+	FinishedAt time.Time `json:"finished_at,omitzero"`
+}
+
+func turnOf(t driver.Turn) Turn {
+	return Turn{
+		ID: t.ID, Tenant: names.OffShelf(t.Tenant), Name: t.Name, Version: t.Version, State: writegate.TurnState(t.State), Reason: t.Reason,
+		Step: t.Step, Error: t.Error, StartKey: t.StartKey, OrderKey: t.OrderKey, Runs: t.Runs, Failures: t.Failures, Crashes: t.Crashes,
+		CreatedAt: t.CreatedAt, DueAt: t.DueAt, FinishedAt: t.FinishedAt,
+	}
+}
+
+// TurnFilter selects turns.
+type TurnFilter struct {
+	// Tenant is empty for the turns that belong to none.
+	Tenant string
+	// AllTenants takes the place of Tenant. On PostgreSQL it needs the owner role.
+	AllTenants bool
+	// The rest are optional.
+	ID, Name string
+	States   []writegate.TurnState
+}
+
+func (d *Desk) findTurn(ctx context.Context, filter TurnFilter) (driver.Turn, error) {
+	f, err := filter.checked()
+	if err != nil {
+		return driver.Turn{}, err
+	}
+	return d.gate.Turns.Find(ctx, f)
+}
+
+func (f TurnFilter) checked() (checked driver.TurnFilter, err error) {
+	if err := cmp.Or(checkOptionalTenant(f.Tenant), checkOptional("name", f.Name, names.Max)); err != nil {
+		return checked, err
+	}
+	checked.Name = f.Name
+	switch {
+	case !f.AllTenants:
+		checked.Tenant = names.Shelf(f.Tenant)
+	case f.Tenant != "":
+		return checked, errors.New("operator: a TurnFilter has both Tenant and AllTenants; keep one")
+	}
+	for _, state := range f.States {
+		if all := driver.TurnStates(); !slices.Contains(all, string(state)) {
+			return checked, writegate.Invalid("state", "must be one of "+strings.Join(all, ", "))
+		}
+		checked.States = append(checked.States, string(state))
+	}
+	if f.ID != "" {
+		checked.ID, err = turn.ParseID(f.ID)
+	}
+	return checked, err
+}
