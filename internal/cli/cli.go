@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"strings"
 
 	"github.com/alecthomas/kong"
 
@@ -63,7 +64,7 @@ func Run(ctx context.Context, args, environ []string, stdout, stderr io.Writer) 
 	command.BindTo(ctx, (*context.Context)(nil))
 	err = command.Run(&invocation{root.EnvFile, root.Data, environ, stdout, stderr, slog.New(slog.NewTextHandler(stderr, nil))})
 	if err != nil {
-		printf(stderr, "writegate: %v\n", err)
+		printf(stderr, "writegate: %s\n", strings.TrimPrefix(err.Error(), "writegate: "))
 		return 1
 	}
 	return 0

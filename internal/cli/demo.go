@@ -44,6 +44,9 @@ func (c *demoCommand) Run(ctx context.Context, in *invocation) error {
 
 	config := s.Gate()
 	config.Logger = in.log
+	if config.Turns.StartOnly {
+		in.log.Warn("this process only starts turns; another, with " + settings.DatabaseURL + ", has to run them")
+	}
 	unplug, err := in.plugIn(ctx, s, &config)
 	if err != nil {
 		return err

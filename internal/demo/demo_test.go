@@ -64,7 +64,9 @@ func TestBadBodiesAreRefusedAndWriteNothing(t *testing.T) {
 				t.Errorf("%.60s: %s is not named in %s", bad.body, bad.field, a.Body)
 			}
 		}
-		ada.Patch(t, guild, "k", strings.Repeat(" ", 1<<20+1)).Want(t, 413, "body_too_large")
+		// Like curl, ask before sending so much: the early refusal closes the connection.
+		ada.Send(t, "PATCH", demotest.SettingsPath(guild), strings.Repeat(" ", 1<<20+1), "Idempotency-Key", "k", "Expect", "100-continue").
+			Want(t, 413, "body_too_large")
 		ada.Send(t, "PATCH", demotest.SettingsPath(guild), `{"expected_revision":0}`).Want(t, 400, "idempotency_key_required")
 		ada.Send(t, "POST", "/api/guilds", `{"name":" "}`).Want(t, 400, "input_invalid")
 		ada.Send(t, "POST", "/dev/login", `{}`).Want(t, 400, "input_invalid")

@@ -20,7 +20,8 @@ type Client struct {
 // Client returns a browser that is not logged in.
 func (d *Demo) Client() *Client {
 	jar, _ := cookiejar.New(nil) // It never fails.
-	return &Client{URL: d.URL, Origin: d.URL, HTTP: &http.Client{Jar: jar, Timeout: patience, Transport: &http.Transport{DisableKeepAlives: true}}}
+	transport := &http.Transport{DisableKeepAlives: true, ExpectContinueTimeout: patience}
+	return &Client{URL: d.URL, Origin: d.URL, HTTP: &http.Client{Jar: jar, Timeout: patience, Transport: transport}}
 }
 
 // Login returns a browser that is logged in by name.

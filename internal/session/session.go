@@ -85,8 +85,9 @@ func (k *Keeper) CSRFToken(id string) string { return encode(k.csrf.Sum([]byte(i
 
 // CheckCSRF reports whether the token belongs to the session.
 func (k *Keeper) CheckCSRF(id, token string) bool {
-	sum, err := base64.RawURLEncoding.Strict().DecodeString(token)
-	return err == nil && k.csrf.Verify([]byte(id), sum)
+	sum, err := base64.RawURLEncoding.DecodeString(token)
+	// The decoder accepts other spellings, such as one with a line break.
+	return err == nil && encode(sum) == token && k.csrf.Verify([]byte(id), sum)
 }
 
 func derive(token string, salt []byte) string { return encode(keyring.MAC([]byte(token), salt)) }

@@ -20,6 +20,7 @@ func (s Settings) Gate() writegate.Config {
 		Browser:        &writegate.Browser{BaseURL: s.BaseURL, Origins: s.Origins},
 		TrustedProxies: s.TrustedProxies,
 		WithoutRLS:     s.WithoutRLS,
+		Turns:          writegate.TurnConfig{StartOnly: s.Postgres() && s.DatabaseURL == ""},
 	}
 	if s.Production {
 		c.Environment = writegate.Production
