@@ -92,7 +92,9 @@ func (in *invocation) useNATS(ctx context.Context, addresses string, config *wri
 		return nil, malformed(natsVariable, "nats://user:password@host:4222")
 	}
 	conn, err := nats.Connect(addresses, nats.Name("writegate"), nats.Timeout(plugTimeout/2), nats.MaxReconnects(-1), nats.IgnoreAuthErrorAbort(),
-		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { in.log.Warn("NATS reported an error", "error", err) }))
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
+			in.log.Warn("NATS reported an error", "error", err)
+		}))
 	if errors.Is(err, nats.ErrAuthorization) {
 		return nil, refusedLogin(natsVariable)
 	} else if err != nil {
