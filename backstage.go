@@ -15,6 +15,7 @@ type door = backstage.Door
 func (g *Gate) newDoor() door {
 	return backstage.NewDoor(backstage.Parts{
 		Store: g.store, Log: g.log, Redactor: g.redactor, Turns: g.turns.engine, Outline: g.outline, Coded: completed,
+		Forget: g.forget,
 	})
 }
 

@@ -22,6 +22,9 @@ type Effect[R any] struct {
 	Timeout time.Duration
 	// OnDoubt decides when neither the window nor the check can.
 	OnDoubt DoubtPolicy
+	// Payload is what Send sends, for package gatetest to show. It is optional, and
+	// is neither stored nor logged.
+	Payload any
 }
 
 // Attempt describes one try to send an effect.

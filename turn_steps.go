@@ -123,7 +123,7 @@ func (t *Turn) transact(ctx context.Context, fn func(context.Context, DB) (*driv
 	records.Step = step
 	settling, cancel := detach(ctx, 2*storeTimeout)
 	defer cancel()
-	if err := tx.Commit(settling, records); err != nil {
+	if err := t.commit(settling, tx, records); err != nil {
 		return err
 	}
 	t.gate.turns.committed(p)
@@ -142,7 +142,7 @@ func (t *Turn) transact(ctx context.Context, fn func(context.Context, DB) (*driv
 //
 // A send that has begun is ended by the effect's Timeout, not by ctx.
 func Perform[R any](ctx context.Context, t *Turn, name string, e Effect[R]) (R, error) {
-	return stepResult(func(into *R) error { return t.run.Perform(ctx, name, into, e.untyped()) })
+	return stepResult(func(into *R) error { return t.run.Perform(ctx, name, into, t.tapped(name, e.Payload, e.untyped())) })
 }
 
 func (e Effect[R]) untyped() turn.Effect {

@@ -74,6 +74,7 @@ func (s *Sender) String() string { return "mail through " + s.server.host }
 func (s *Sender) Message(m Message) writegate.Effect[Receipt] {
 	return writegate.Effect[Receipt]{
 		Timeout: s.timeout,
+		Payload: m,
 		Send: func(ctx context.Context, a writegate.Attempt) (Receipt, error) {
 			id := a.Key + s.from.Address[strings.LastIndex(s.from.Address, "@"):]
 			letter, err := m.render(s.from, id)

@@ -131,6 +131,7 @@ func (e *Endpoint) Message(payload any) writegate.Effect[Receipt] {
 	return writegate.Effect[Receipt]{
 		DedupeWindow: e.window,
 		Timeout:      e.timeout,
+		Payload:      payload,
 		Send: func(ctx context.Context, a writegate.Attempt) (Receipt, error) {
 			req, err := e.request(ctx, a.Key, payload)
 			if err != nil {

@@ -22,6 +22,8 @@ type Parts struct {
 	// Coded completes a refusal, or one of the store's errors, to a *writegate.Error.
 	// It leaves any other error as it is.
 	Coded func(error) error
+	// Forget drops what the gate remembers in this process, and would expire by its clock.
+	Forget func()
 }
 
 // Door is embedded in writegate.Gate.

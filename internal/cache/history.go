@@ -85,6 +85,14 @@ func (h *History) Invalidate(tags []int64) {
 	h.mark(tags, stamp{clock: h.now.clock, written: h.now.written})
 }
 
+// InvalidateAll makes every value in this node's memory stale.
+func (h *History) InvalidateAll() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.now.clock++
+	h.floor.clock = h.now.clock
+}
+
 func (h *History) mark(tags []int64, s stamp) {
 	for _, tag := range tags {
 		if len(h.recent) >= generation {

@@ -55,3 +55,6 @@ func (r *Regulars) Get(v Visitor) (s *driver.Session, ok bool) {
 
 // Remove forgets a visitor.
 func (r *Regulars) Remove(v Visitor) { r.seen.Remove(v) }
+
+// Clear forgets all visitors.
+func (r *Regulars) Clear() { r.seen.Purge() }

@@ -64,3 +64,10 @@ func (c *Counter) Sweep() {
 	now := time.Now()
 	c.windows = sweep.LRU(c.windows, maxCallers, func(w window) bool { return !now.Before(w.end) })
 }
+
+// Clear forgets all windows.
+func (c *Counter) Clear() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.windows.Purge()
+}
