@@ -49,7 +49,7 @@ type pending struct {
 func (p pending) stored() int { return len(p.unwritten()) + len(p.outbox) }
 
 func (p pending) rows(tenant string) driver.Records {
-	return driver.Records{Tenant: names.Shelf(tenant), Turns: p.unwritten(), Events: p.outbox}
+	return driver.Records{Tenant: names.Shelf(tenant), Turns: p.forCommit(), Events: p.outbox}
 }
 
 // change edits the attempt, unless it is over. A refusal dooms the attempt, so

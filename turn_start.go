@@ -3,6 +3,7 @@ package writegate
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/google/uuid"
@@ -39,6 +40,22 @@ type pendingTurns struct {
 
 func (p pendingTurns) unwritten() []driver.NewTurn { return p.turns[p.written:] }
 
+// forCommit offers again the turns that only went along with a keyed one. That one
+// may have been in an ORM's savepoint, whose rollback the gate does not see.
+func (p pendingTurns) forCommit() []driver.NewTurn {
+	along := slices.DeleteFunc(slices.Clone(p.turns[:p.written]), func(t driver.NewTurn) bool { return t.StartKey != "" })
+	return append(repeatable(along), p.unwritten()...)
+}
+
+// repeatable makes its own id the start key of each turn that has none.
+func repeatable(turns []driver.NewTurn) []driver.NewTurn {
+	turns = slices.Clone(turns)
+	for i, t := range turns {
+		turns[i].StartKey = cmp.Or(t.StartKey, t.ID)
+	}
+	return turns
+}
+
 func (p pendingTurns) checkTenant(tenant string) error {
 	if p.written > 0 && p.writtenIn != tenant {
 		return misuse("a turn with a StartKey was started before EnterTenant; start it afterwards")
@@ -73,7 +90,7 @@ func (tt *TurnType[In, Out]) Start(ctx context.Context, db DB, in In, o StartOpt
 		return row.ID, nil
 	}
 	// The earlier turns go along, so that they stay the older ones.
-	id, err = tt.gate.store.StartTurns(ctx, driver.TxOf(db), names.Shelf(db.(*Call).Tenant()), p.unwritten())
+	id, err = tt.gate.store.StartTurns(ctx, driver.TxOf(db), names.Shelf(db.(*Call).Tenant()), repeatable(p.unwritten()))
 	return id, a.change(func() error { return err })
 }
 
