@@ -41,6 +41,7 @@ func Main(m *testing.M) int {
 	defer os.RemoveAll(dir)
 	binary = filepath.Join(dir, "writegate")
 	build := exec.Command("go", "build", "-buildvcs=false", "-o", binary, "github.com/writegate/writegate/cmd/writegate")
+	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if out, err := build.CombinedOutput(); err != nil {
 		fmt.Printf("cannot build the command: %v\n%s", err, out)
 		return 1
