@@ -2,6 +2,9 @@ package writegate
 
 import (
 	"cmp"
+	"context"
+	"net/http"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -12,11 +15,24 @@ import (
 // door lets this module's other packages in, without exporting a way.
 type door = backstage.Door
 
-func (g *Gate) newDoor() door {
+func (g *Gate) newDoor(secrets []string) door {
 	return backstage.NewDoor(backstage.Parts{
 		Store: g.store, Log: g.log, Redactor: g.redactor, Turns: g.turns.engine, Outline: g.outline, Coded: completed,
 		Forget: g.forget,
+		Secrets: func() []string { return secrets }, RevokeCookie: g.revokeCookie,
 	})
+}
+
+func (g *Gate) revokeCookie(ctx context.Context, header http.Header) error {
+	token := g.sessionToken(header)
+	if token == "" {
+		return nil
+	}
+	found, err := g.store.Identify(ctx, g.sessions.Lookup(token, netip.Addr{}))
+	if err != nil || deadSession(found.Session) != "" {
+		return coded(err)
+	}
+	return g.RevokeSession(ctx, found.Session.ID)
 }
 
 // completed also gives a refusal its status, and its fields their messages.

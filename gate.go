@@ -84,7 +84,7 @@ func New(store Store, c Config) (*Gate, error) {
 		g.regulars = session.NewRegulars()
 	}
 	g.turns, g.events = newTurns(g), newEvents(g)
-	g.door = g.newDoor()
+	g.door = g.newDoor(slices.Clone(c.Secrets))
 	if !g.store.Traits().RowSecurity && c.Environment == Development && !c.WithoutRLS {
 		g.log.Warn("writegate: this store has no row-level security, so every query must filter on current_tenant(); " +
 			"production needs PostgreSQL with a restricted role, or Config.WithoutRLS")

@@ -1,7 +1,6 @@
 package discord
 
 import (
-	"context"
 	"crypto/rand"
 	"encoding/base64"
 	"errors"
@@ -67,15 +66,15 @@ func (l *Login) Start() http.Handler {
 	})
 }
 
-// Callback returns the handler for RedirectURL. It stores the user's tokens, sets
-// the cookie of a new session and sends the browser back to where it began.
+// Callback returns the handler for RedirectURL. It stores the user's tokens, replaces
+// the browser's session with a new one and sends it back to where it began.
 func (l *Login) Callback() http.Handler {
 	return l.handler(func(w http.ResponseWriter, r *http.Request) error {
 		s, err := l.redeem(r)
 		if err != nil {
 			return err
 		}
-		session, err := l.finish(r.Context(), r.URL.Query().Get("code"), s)
+		session, err := l.finish(r, s)
 		if err != nil {
 			return err
 		}
@@ -113,8 +112,9 @@ func (l *Login) redeem(r *http.Request) (state, error) {
 	return s, nil
 }
 
-func (l *Login) finish(ctx context.Context, code string, s state) (none writegate.Session, _ error) {
-	g, err := l.tokens.oauth.exchange(ctx, code, s.Verifier)
+func (l *Login) finish(r *http.Request, s state) (none writegate.Session, _ error) {
+	ctx := r.Context()
+	g, err := l.tokens.oauth.exchange(ctx, r.URL.Query().Get("code"), s.Verifier)
 	if errors.Is(err, errInvalidGrant) {
 		return none, ErrExpired
 	}
@@ -131,6 +131,11 @@ func (l *Login) finish(ctx context.Context, code string, s state) (none writegat
 		}
 	}
 	if err := l.tokens.save(ctx, user.ID, g, func(vault.Entry[grant]) bool { return true }); err != nil {
+		return none, storeUnavailable(err)
+	}
+	// The new cookie replaces the old one, whose session no logout could end any more.
+	// It goes first, so that it does not push another browser's over the cap.
+	if err := l.revokeCookie(ctx, r.Header); err != nil {
 		return none, storeUnavailable(err)
 	}
 	return l.gate.CreateSession(ctx, writegate.User(user.ID), user.Locale)

@@ -60,13 +60,14 @@ type node struct {
 // node starts another node, on a store of its own.
 func (s *site) node(changes ...func(*discord.LoginConfig)) node {
 	s.Helper()
-	store := s.db.Open(s.T)
-	gate := rig.NewGate(s.T, store, writegate.Config{
-		Environment: writegate.Development, Secrets: []string{secret}, Browser: &writegate.Browser{BaseURL: s.url}, Logger: s.log.Logger(),
-	})
+	return s.nodeWith([]string{secret}, changes...)
+}
+
+func (s *site) nodeWith(secrets []string, changes ...func(*discord.LoginConfig)) node {
+	s.Helper()
+	gate := s.db.Gate(s.T, writegate.Config{Secrets: secrets, Browser: &writegate.Browser{BaseURL: s.url}, Logger: s.log.Logger()})
 	c := discord.LoginConfig{
 		ClientID: s.discord.ClientID, ClientSecret: s.discord.ClientSecret, RedirectURL: s.url + "/callback", APIURL: s.discord.APIURL,
-		Store: store, Secrets: []string{secret}, Environment: writegate.Development, Logger: s.log.Logger(),
 	}
 	for _, change := range changes {
 		change(&c)

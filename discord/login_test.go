@@ -3,6 +3,7 @@ package discord_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -59,6 +60,25 @@ func TestTwoTabsCanLogInAndNeitherLeavesTheSite(t *testing.T) {
 	first, second := b.consent(userID, "/a"), b.consent(userID, "//example.com")
 	rig.Equal(t, "first", b.get(first).Header.Get("Location"), "/a")
 	rig.Equal(t, "second", b.get(second).Header.Get("Location"), "/")
+}
+
+func TestASecondLoginEndsOnlyThatBrowsersSession(t *testing.T) {
+	rig.Each(t, func(t *testing.T, db rig.Site) {
+		s := newSite(t, db)
+		s.node()
+		b, elsewhere, copied := s.logIn(userID), s.logIn(userID), s.browser()
+		front := b.get(s.url + "/me").Request.URL
+		copied.client.Jar.SetCookies(front, b.client.Jar.Cookies(front))
+
+		s.discord.Fail(ld.Token, ld.BadGateway())
+		b.lands(b.consent(managerID, ""), http.StatusServiceUnavailable, "try again")
+		copied.isLoggedInAs(userID)
+
+		b.lands(b.consent(managerID, ""), http.StatusSeeOther, "")
+		b.isLoggedInAs(managerID)
+		copied.isLoggedOut()
+		elsewhere.isLoggedInAs(userID)
+	})
 }
 
 func TestAStateWorksOnlyInItsOwnBrowser(t *testing.T) {
@@ -125,13 +145,15 @@ func TestTheApplicationCanAnswerAFailedLogin(t *testing.T) {
 func TestLoginInProduction(t *testing.T) {
 	store := rig.SQLite(t).Open(t)
 	gate := rig.NewGate(t, store, writegate.Config{})
-	_, err := discord.NewLogin(gate, discord.LoginConfig{RedirectURL: "http://example.com/cb", APIURL: "https://localhost/api/v10", Secrets: []string{"short"}})
-	rig.Says(t, err, "RedirectURL is refused", "APIURL is refused", "Store", "ClientID", "ClientSecret", "under 32 bytes")
+	_, err := discord.NewLogin(gate, discord.LoginConfig{RedirectURL: "http://example.com/cb", APIURL: "https://localhost/api/v10"})
+	rig.Says(t, err, "RedirectURL is refused", "APIURL is refused", "Config.Browser", "ClientID", "ClientSecret")
+	_, err = discord.NewLogin(nil, discord.LoginConfig{})
+	rig.Says(t, err, "needs a gate")
 
-	login, err := discord.NewLogin(gate, discord.LoginConfig{
-		ClientID: "9", ClientSecret: "hunter2", RedirectURL: "https://example.com/cb", Store: store, Secrets: []string{secret},
-	})
+	gate = rig.NewGate(t, store, writegate.Config{Secrets: []string{secret}, Browser: &writegate.Browser{BaseURL: "https://example.com"}})
+	login, err := discord.NewLogin(gate, discord.LoginConfig{ClientID: "9", ClientSecret: "hunter2", RedirectURL: "https://example.com/cb"})
 	rig.Must(t, err)
+	et.Hides(t, fmt.Sprintf("%+v %+v", gate, login), secret, "hunter2")
 	w := httptest.NewRecorder()
 	login.Start().ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/login", nil))
 	rig.Says(t, errors.New(w.Header().Get("Location")), "https://discord.com/oauth2/authorize?", "scope=identify+guilds", "code_challenge_method=S256")

@@ -122,10 +122,6 @@ func TestDeadTokensAskForANewLoginAndAreNotTriedAgain(t *testing.T) {
 	rig.Must(t, n.ask(t.Context()))
 }
 
-func withSecrets(secrets ...string) func(*discord.LoginConfig) {
-	return func(c *discord.LoginConfig) { c.Secrets = secrets }
-}
-
 func TestTokensAreEncryptedAndMoveToANewSecret(t *testing.T) {
 	rig.Each(t, func(t *testing.T, db rig.Site) {
 		s := newSite(t, db)
@@ -134,13 +130,13 @@ func TestTokensAreEncryptedAndMoveToANewSecret(t *testing.T) {
 		rig.Equal(t, "tokens", len(s.discord.Tokens()), 2)
 		et.Hides(t, stored(t, db), s.discord.Tokens()...)
 
-		newOnly := s.node(withSecrets("new"))
+		newOnly := s.nodeWith([]string{"new"})
 		_ = rig.Code(t, newOnly.ask(t.Context()), writegate.CodeAuthenticationRequired)
-		rig.Must(t, s.node(withSecrets("new", secret)).ask(t.Context()))
+		rig.Must(t, s.nodeWith([]string{"new", secret}).ask(t.Context()))
 		rig.Must(t, newOnly.ask(t.Context()))
 		_ = rig.Code(t, old.ask(t.Context()), writegate.CodeAuthenticationRequired)
 
-		s.node(withSecrets("third"))
+		s.nodeWith([]string{"third"})
 		s.logIn(userID) // Over a value that it cannot open.
 	})
 }
@@ -165,11 +161,11 @@ func stored(t *testing.T, db rig.Site) (all string) {
 
 func TestARotationDuringARefreshLosesNothing(t *testing.T) {
 	s := newSite(t, rig.SQLite(t))
-	before := s.node(withSecrets(secret, "new"))
+	before := s.nodeWith([]string{secret, "new"})
 	s.logIn(userID)
 	s.discord.ExpireTokens()
 	finish := s.holdRefresh(t.Context(), before)
-	after, done := s.node(withSecrets("new", secret)), make(chan error, 1)
+	after, done := s.nodeWith([]string{"new", secret}), make(chan error, 1)
 	go func() { done <- after.ask(t.Context()) }()
 	rig.Eventually(t, "the other node has sealed the old tokens anew and tried them", func() bool { return s.discord.Requests(ld.UserGuilds) == 2 })
 	rig.Must(t, finish())

@@ -3,7 +3,9 @@
 package backstage
 
 import (
+	"context"
 	"log/slog"
+	"net/http"
 
 	"github.com/writegate/writegate/internal/driver"
 	"github.com/writegate/writegate/internal/outline"
@@ -24,6 +26,10 @@ type Parts struct {
 	Coded func(error) error
 	// Forget drops what the gate remembers in this process, and would expire by its clock.
 	Forget func()
+	// Secrets is a function, so that printing a gate does not show them.
+	Secrets func() []string
+	// RevokeCookie ends the session whose cookie a request has, if any.
+	RevokeCookie func(context.Context, http.Header) error
 }
 
 // Door is embedded in writegate.Gate.
