@@ -101,9 +101,9 @@ func eventFields(events []driver.Event) pgtype.Array[string] {
 		return pgtype.Array[string]{}
 	}
 	rows := pgtype.Array[string]{Valid: true}
-	rows.Dims = []pgtype.ArrayDimension{{Length: int32(len(events)), LowerBound: 1}, {Length: 4, LowerBound: 1}}
+	rows.Dims = []pgtype.ArrayDimension{{Length: int32(len(events)), LowerBound: 1}, {Length: 5, LowerBound: 1}}
 	for _, e := range events {
-		rows.Elements = append(rows.Elements, e.ID, e.Channel, e.Name, e.Data)
+		rows.Elements = append(rows.Elements, e.ID, e.Channel, e.Name, e.Data, e.Trace)
 	}
 	return rows
 }

@@ -54,7 +54,7 @@ func (s *store) ReadChannels(ctx context.Context, from []driver.Mark, most drive
 			var i int
 			var p driver.Page
 			var e driver.Numbered
-			_, err := pgx.ForEachRow(rows, []any{&i, &p.Base, &p.Trimmed, &p.Head, &e.Position, &e.ID, &e.Name, &e.Data}, func() error {
+			_, err := pgx.ForEachRow(rows, []any{&i, &p.Base, &p.Trimmed, &p.Head, &e.Position, &e.ID, &e.Name, &e.Data, &e.Trace}, func() error {
 				if p.Events, e.Channel = pages[i].Events, names[i]; e.ID != "" {
 					p.Events = append(p.Events, e)
 				}

@@ -11,7 +11,7 @@ import (
 )
 
 const claimTurnsSQL = `
-SELECT tenant, id::text, claim::text, name, version, input, runs, failures, crashes
+SELECT tenant, id::text, claim::text, name, version, input, trace, runs, failures, crashes
 FROM @schema@.claim_turns($1::text[], $2::integer[], $3::integer, $4::bigint, $5::text, coalesce($6::text[], '{}'), $7::integer)`
 
 func (s *store) ClaimTurns(ctx context.Context, a driver.TurnAsk) (claims driver.TurnClaims, err error) {
@@ -28,7 +28,7 @@ func (s *store) ClaimTurns(ctx context.Context, a driver.TurnAsk) (claims driver
 				continue
 			}
 			var t driver.ClaimedTurn
-			if err := rows.Scan(&t.Tenant, &t.Turn, &t.Claim, &t.Name, &t.Version, &t.Input, &t.Runs, &t.Failures, &t.Crashes); err != nil {
+			if err := rows.Scan(&t.Tenant, &t.Turn, &t.Claim, &t.Name, &t.Version, &t.Input, &t.Trace, &t.Runs, &t.Failures, &t.Crashes); err != nil {
 				return err
 			}
 			claims.Turns = append(claims.Turns, t)

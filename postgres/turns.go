@@ -54,10 +54,10 @@ func (s *store) StartTurns(ctx context.Context, tx driver.Tx, tenant string, tur
 // turnFields has a row for each turn, as the SQL function start_turns reads it.
 func turnFields(turns []driver.NewTurn) pgtype.Array[string] {
 	rows := pgtype.Array[string]{Valid: true}
-	rows.Dims = []pgtype.ArrayDimension{{Length: int32(len(turns)), LowerBound: 1}, {Length: 8, LowerBound: 1}}
+	rows.Dims = []pgtype.ArrayDimension{{Length: int32(len(turns)), LowerBound: 1}, {Length: 9, LowerBound: 1}}
 	for _, t := range turns {
 		rows.Elements = append(rows.Elements, t.ID, t.Name, strconv.Itoa(t.Version), t.Input, t.StartKey, t.OrderKey,
-			strconv.FormatInt(t.Delay.Microseconds(), 10), strconv.FormatInt(t.Keep.Microseconds(), 10))
+			strconv.FormatInt(t.Delay.Microseconds(), 10), strconv.FormatInt(t.Keep.Microseconds(), 10), t.Trace)
 	}
 	return rows
 }

@@ -106,7 +106,7 @@ func number(c *conn, last int64) error {
 			select value ->> 0, value ->> 1, name, value ->> 2, value ->> 3, ?2 from writegate_sinks cross join jsonb_each(?1) where true
 			on conflict do update set head = excluded.head`, []any{encoded, c.now}},
 		{`insert into writegate_events
-			select o.tenant, o.channel, c.head + 1 - back, public_id, name, created_at, data
+			select o.tenant, o.channel, c.head + 1 - back, public_id, name, created_at, trace, data
 			from (select id, row_number() over (partition by tenant, channel order by id desc) as back
 				from writegate_outbox where id <= ? and channel != '') n
 			cross join writegate_outbox o on o.id = n.id
@@ -159,14 +159,14 @@ var errPageFull = errors.New("the page is full")
 func readPage(c *conn, m driver.Mark, most driver.Batch, p *driver.Page) error {
 	const query = `
 		select coalesce(base, channel_floor), coalesce(trimmed, channel_floor), coalesce(head, channel_floor),
-			coalesce(position, 0), coalesce(public_id, ''), coalesce(name, ''), coalesce(data, '')
+			coalesce(position, 0), coalesce(public_id, ''), coalesce(name, ''), coalesce(data, ''), coalesce(trace, '')
 		from (select channel_floor from writegate_relay limit 1) left join writegate_channels c on c.tenant = ?1 and c.channel = ?2
 		left join writegate_events e on e.tenant = ?1 and e.channel = ?2 and position > ?3 and position <= max(?3, trimmed) + ?4
 		order by position`
 	size := 0
 	err := c.each(query, []any{m.Tenant, m.Name, min(m.Position, 1<<62), most.Events}, func(rows *sql.Rows) error {
 		e := driver.Numbered{Event: driver.Event{Channel: m.Name}}
-		if err := rows.Scan(&p.Base, &p.Trimmed, &p.Head, &e.Position, &e.ID, &e.Name, &e.Data); err != nil || e.ID == "" {
+		if err := rows.Scan(&p.Base, &p.Trimmed, &p.Head, &e.Position, &e.ID, &e.Name, &e.Data, &e.Trace); err != nil || e.ID == "" {
 			return err
 		}
 		if p.Events, size = append(p.Events, e), size+len(e.Data); size >= most.Bytes {

@@ -43,8 +43,8 @@ func insertRecords(c *conn, claim driver.Claim, r driver.Records) error {
 		}
 	}
 	for _, e := range r.Events {
-		err := c.exec(`insert into writegate_outbox (public_id, tenant, channel, name, data, created_at) values (?, ?, ?, ?, ?, ?)`,
-			e.ID, r.Tenant, e.Channel, e.Name, e.Data, c.now)
+		err := c.exec(`insert into writegate_outbox (public_id, tenant, channel, name, data, trace, created_at) values (?, ?, ?, ?, ?, ?, ?)`,
+			e.ID, r.Tenant, e.Channel, e.Name, e.Data, e.Trace, c.now)
 		if err != nil {
 			return err
 		}

@@ -199,8 +199,8 @@ func (n *candidate) claim(c *conn) (t driver.ClaimedTurn, ok bool, err error) {
 	}
 	t.Tenant, t.Claim = n.tenant, uuid.NewString()
 	ok, err = c.get(`update writegate_turns set state = 'running', lane = null, claim = ?, holds_key = order_key is not null, runs = runs + 1
-		where seq = ? returning id, name, version, input, runs, failures, crashes`,
-		[]any{t.Claim, n.seq}, &t.Turn, &t.Name, &t.Version, &t.Input, &t.Runs, &t.Failures, &t.Crashes)
+		where seq = ? returning id, name, version, input, trace, runs, failures, crashes`,
+		[]any{t.Claim, n.seq}, &t.Turn, &t.Name, &t.Version, &t.Input, &t.Trace, &t.Runs, &t.Failures, &t.Crashes)
 	return t, ok, err
 }
 

@@ -53,10 +53,10 @@ func insertTurns(c *conn, tenant string, turns []driver.NewTurn) (id string, err
 	for _, t := range turns {
 		id = t.ID
 		n, err := c.change(`
-			insert into writegate_turns (id, tenant, name, version, start_key, order_key, input, keep, created_at, due_at, lane)
-			values (?1, ?2, ?3, ?4, nullif(?5, ''), nullif(?6, ''), ?7, ?8, ?9, ?10, iif(?10 > ?9, 'timer', 'ready'))
+			insert into writegate_turns (id, tenant, name, version, start_key, order_key, input, keep, created_at, due_at, lane, trace)
+			values (?1, ?2, ?3, ?4, nullif(?5, ''), nullif(?6, ''), ?7, ?8, ?9, ?10, iif(?10 > ?9, 'timer', 'ready'), ?11)
 			on conflict (tenant, name, start_key) where start_key is not null do nothing`,
-			t.ID, tenant, t.Name, t.Version, t.StartKey, t.OrderKey, t.Input, t.Keep.Microseconds(), c.now, c.after(t.Delay))
+			t.ID, tenant, t.Name, t.Version, t.StartKey, t.OrderKey, t.Input, t.Keep.Microseconds(), c.now, c.after(t.Delay), t.Trace)
 		if err == nil && n == 0 {
 			_, err = c.get(`select id from writegate_turns where tenant = ? and name = ? and start_key = ?`, []any{tenant, t.Name, t.StartKey}, &id)
 		}

@@ -109,6 +109,8 @@ type NewTurn struct {
 	StartKey, OrderKey string
 	// Delay is the time until it is due, and Keep its retention once finished.
 	Delay, Keep time.Duration
+	// Trace is the trace context of whoever started it, or empty. A store only keeps it.
+	Trace string
 }
 
 // Turn is a stored turn.
@@ -166,7 +168,7 @@ type TurnClaims struct {
 type ClaimedTurn struct {
 	Fence
 	Definition
-	Input                   string
+	Input, Trace            string
 	Runs, Failures, Crashes int
 }
 

@@ -80,6 +80,8 @@ type Event struct {
 	Name    string
 	// Data is JSON.
 	Data string
+	// Trace is the trace context of whoever emitted it, or empty. A store only keeps it.
+	Trace string
 }
 
 // Holder is a value through which application code reaches a transaction.

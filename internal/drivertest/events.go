@@ -29,7 +29,7 @@ func (n *node) emit(tenant string, events ...string) {
 	r := driver.Records{Tenant: tenant}
 	for _, e := range events {
 		channel, name, _ := strings.Cut(e, "/")
-		r.Events = append(r.Events, driver.Event{ID: uuid.NewString(), Channel: channel, Name: name, Data: `"12345678"`})
+		r.Events = append(r.Events, driver.Event{ID: uuid.NewString(), Channel: channel, Name: name, Data: `"12345678"`, Trace: "of " + name})
 	}
 	n.ok(n.begin(in(tenant)).Commit(n.ctx, r))
 }
@@ -53,6 +53,7 @@ func (n *node) page(m driver.Mark, most driver.Batch, state [3]int64, names stri
 	p, got := pages[1], ""
 	for i, e := range p.Events {
 		equal(n, "position", e.Position, max(m.Position, p.Trimmed)+int64(i)+1)
+		equal(n, "trace", e.Trace, "of "+e.Name)
 		got += e.Name
 	}
 	equal(n, "page", []any{[3]int64{p.Base, p.Trimmed, p.Head}, got}, []any{state, names})

@@ -24,6 +24,7 @@ func turnCases() []testCase {
 		{"a turn's former worker can record only its outcome", formerWorkerIsFenced},
 		{"racing finishes and cancellations pass an order key on", orderKeyIsPassedOn},
 		{"a long queue behind one order key hides no other turn", queueHidesNothing},
+		{"a turn keeps the trace of its first start", turnKeepsItsTrace},
 	}
 }
 
@@ -120,4 +121,14 @@ func orderKeyIsPassedOn(n *node) {
 func queueHidesNothing(n *node) {
 	n.claimTurn(n.startTurns(500, "one")[0], long)
 	n.claimTurn(n.startTurns(1, "")[0], long)
+}
+
+func turnKeepsItsTrace(n *node) {
+	id := uuid.NewString()
+	for _, t := range []driver.NewTurn{{ID: id, Trace: "first"}, {ID: uuid.NewString(), Trace: "second"}} {
+		t.Definition, t.Input, t.StartKey, t.Keep = job(), "1", "key", long
+		_, err := n.store.StartTurns(n.ctx, nil, acme, []driver.NewTurn{t})
+		n.ok(err)
+	}
+	equal(n, "trace", n.twin().claimTurn(id, long).Trace, "first")
 }

@@ -41,6 +41,7 @@ CREATE TABLE @schema@.outbox (
 	tenant     text NOT NULL,
 	channel    text NOT NULL,
 	name       text NOT NULL,
+	trace      text NOT NULL DEFAULT '',
 	data       text NOT NULL,
 	created_at timestamptz NOT NULL DEFAULT clock_timestamp()
 );
@@ -119,8 +120,8 @@ BEGIN
 	END IF;
 	IF p_events IS NOT NULL THEN
 		FOREACH event SLICE 1 IN ARRAY p_events LOOP
-			INSERT INTO @schema@.outbox (tenant, public_id, channel, name, data)
-			VALUES (p_tenant, event[1]::uuid, event[2], event[3], event[4]);
+			INSERT INTO @schema@.outbox (tenant, public_id, channel, name, data, trace)
+			VALUES (p_tenant, event[1]::uuid, event[2], event[3], event[4], event[5]);
 		END LOOP;
 	END IF;
 	-- The application's deferred triggers are still to run.

@@ -37,6 +37,7 @@ CREATE TABLE @schema@.turns (
 	created_at  timestamptz NOT NULL DEFAULT clock_timestamp(),
 	finished_at timestamptz,
 	expires_at  timestamptz,
+	trace       text NOT NULL DEFAULT '',
 	input       text NOT NULL,
 	result      text NOT NULL DEFAULT '',
 	PRIMARY KEY (id, tenant)
@@ -101,7 +102,7 @@ CREATE TABLE @schema@.turn_attempts (
 -- The functions below answer '' or a refusal, and do not raise: some run inside an
 -- action's transaction. Whoever changes a turn's steps locks the turn first.
 
--- Each row of p_turns is id, name, version, input, start key, order key, delay, keep.
+-- Each row of p_turns is id, name, version, input, start key, order key, delay, keep, trace.
 CREATE FUNCTION @schema@.start_turns(p_tenant text, p_turns text[]) RETURNS uuid
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -114,10 +115,10 @@ BEGIN
 		-- Again only if the turn that had the key was swept between the two statements.
 		LOOP
 			started := t[1];
-			INSERT INTO @schema@.turns (id, tenant, name, version, input, start_key, order_key, lane, due_at, keep)
+			INSERT INTO @schema@.turns (id, tenant, name, version, input, start_key, order_key, lane, due_at, keep, trace)
 			VALUES (started, p_tenant, t[2], t[3]::integer, t[4], nullif(t[5], ''), nullif(t[6], ''),
 				CASE WHEN t[7]::bigint > 0 THEN 'timer' ELSE 'ready' END,
-				clock_timestamp() + @schema@.micros(t[7]::bigint), @schema@.micros(t[8]::bigint))
+				clock_timestamp() + @schema@.micros(t[7]::bigint), @schema@.micros(t[8]::bigint), t[9])
 			ON CONFLICT (start_key, name, tenant) WHERE start_key IS NOT NULL DO NOTHING;
 			EXIT WHEN FOUND;
 			SELECT id INTO started FROM @schema@.turns WHERE start_key = t[5] AND name = t[2] AND tenant = p_tenant;

@@ -44,6 +44,7 @@ CREATE TABLE @schema@.events (
 	position   bigint NOT NULL,
 	public_id  uuid NOT NULL,
 	name       text NOT NULL,
+	trace      text NOT NULL DEFAULT '',
 	data       text NOT NULL,
 	created_at timestamptz NOT NULL,
 	PRIMARY KEY (tenant, channel, position)
@@ -122,7 +123,7 @@ BEGIN
 		SELECT tenant, channel, head - n AS before, head FROM heads JOIN counts USING (tenant, channel)
 	), logged AS (
 		INSERT INTO @schema@.events
-		SELECT tenant, channel, before + row_number() OVER (PARTITION BY tenant, channel ORDER BY id), public_id, name, data, created_at
+		SELECT tenant, channel, before + row_number() OVER (PARTITION BY tenant, channel ORDER BY id), public_id, name, trace, data, created_at
 		FROM spans JOIN taken USING (tenant, channel)
 	), owed AS (
 		INSERT INTO @schema@.deliveries (tenant, channel, sink, position, head, due_at)
@@ -176,7 +177,7 @@ END $$;
 -- read_channels enters each tenant in turn, so the restricted role can call it.
 -- One statement reads a channel and its events, which gives them one snapshot.
 CREATE FUNCTION @schema@.read_channels(p_tenants text[], p_channels text[], p_after bigint[], p_events integer, p_bytes integer)
-RETURNS TABLE (page integer, base bigint, trimmed bigint, head bigint, place bigint, id text, name text, data text)
+RETURNS TABLE (page integer, base bigint, trimmed bigint, head bigint, place bigint, id text, name text, data text, trace text)
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
 	m record;
@@ -186,7 +187,7 @@ BEGIN
 		ignored := set_config('writegate.tenant', m.tenant, true);
 		RETURN QUERY
 		SELECT m.n::integer - 1, coalesce(c.base, r.channel_floor), coalesce(c.trimmed, r.channel_floor), coalesce(c.head, r.channel_floor),
-			coalesce(e.position, 0), coalesce(e.public_id::text, ''), coalesce(e.name, ''), coalesce(e.data, '')
+			coalesce(e.position, 0), coalesce(e.public_id::text, ''), coalesce(e.name, ''), coalesce(e.data, ''), coalesce(e.trace, '')
 		FROM (SELECT channel_floor FROM @schema@.relay LIMIT 1) r
 		LEFT JOIN @schema@.channels c ON c.tenant = m.tenant AND c.channel = m.channel
 		LEFT JOIN (

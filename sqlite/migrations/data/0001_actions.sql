@@ -36,6 +36,7 @@ create table writegate_outbox (
     tenant     text    not null,
     channel    text    not null,
     name       text    not null,
+    trace      text    not null default '',
     data       text    not null,
     created_at integer not null
 ) strict;

@@ -28,6 +28,7 @@ create table writegate_turns (
     created_at  integer not null,
     finished_at integer,
     expires_at  integer,
+    trace       text    not null default '',
     input       text    not null,
     result      text    not null default ''
 ) strict;

@@ -37,6 +37,7 @@ create table writegate_events (
     public_id  text    not null,
     name       text    not null,
     created_at integer not null,
+    trace      text    not null default '',
     data       text    not null,
     unique (tenant, channel, position)
 ) strict;
