@@ -17,6 +17,10 @@ linters:
         # Rolling back is the clean-up after an error that is already being reported.
         - (*database/sql.Tx).Rollback
         - (github.com/jackc/pgx/v5.Tx).Rollback
+        # These assert an error, and return it for a closer look.
+        - github.com/writegate/writegate/internal/rig.Code
+        - github.com/writegate/writegate/internal/actiontest.refused
+        - github.com/writegate/writegate/internal/actiontest.abandon
     revive:
       rules:
         - name: exported

@@ -25,6 +25,8 @@ func misuse(format string, args ...any) error {
 // own attempt, so it can touch nothing that a later one or the caller sees.
 type attempt struct {
 	readOnly bool
+	// trace goes with the attempt's events.
+	trace string
 
 	mu sync.Mutex
 	// tx is nil without a transaction, and once the gate has taken it back.

@@ -18,7 +18,7 @@ type door = backstage.Door
 func (g *Gate) newDoor(secrets []string) door {
 	return backstage.NewDoor(backstage.Parts{
 		Store: g.store, Log: g.log, Redactor: g.redactor, Turns: g.turns.engine, Outline: g.outline, Coded: completed,
-		Forget: g.forget,
+		Forget: g.forget, Watch: &g.watch, Breakers: g.breakers,
 		Secrets: func() []string { return secrets }, RevokeCookie: g.revokeCookie,
 	})
 }

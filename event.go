@@ -113,6 +113,7 @@ func (c *Call) encode(e Event) (driver.Event, error) {
 
 func (a *attempt) addEvent(row driver.Event, delivery Delivery) error {
 	p := &a.pending
+	row.Trace = a.trace
 	switch {
 	case a.readOnly:
 		return misuse("a read-only action cannot emit events")

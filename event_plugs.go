@@ -36,7 +36,7 @@ type BatchSink interface {
 	PublishBatch(ctx context.Context, batch []Message) (accepted int, err error)
 }
 
-// ErrUndeliverable, wrapped in a sink's error, says that trying this event again
+// ErrUndeliverable says, wrapped in a sink's error, that trying this event again
 // is pointless. It is parked at once, until an operator retries or discards it.
 var ErrUndeliverable = errors.New("the sink can never take this event")
 

@@ -98,7 +98,7 @@ func newEvents(g *Gate) *events {
 		broker = c.Broker
 	}
 	e.relay = relay.New(relay.Config{
-		Store: g.store, Broker: broker, Log: g.log, Followers: []relay.Follower{e.history, e.hub}, Sinks: sinks, Poll: poll,
+		Store: g.store, Broker: broker, Log: g.log, Followers: []relay.Follower{e.history, e.hub}, Sinks: sinks, Poll: poll, Watch: &g.watch,
 		Policy: relay.Policy{
 			Concurrency: cmp.Or(c.SinkConcurrency, 256), Attempts: cmp.Or(c.ParkAfter, 10), Hopeless: ErrUndeliverable,
 			Timeout: cmp.Or(c.SinkTimeout, 10*time.Second), RetryAfter: cmp.Or(c.RetryAfter, time.Second),
@@ -110,20 +110,20 @@ func newEvents(g *Gate) *events {
 
 func relayed(sink Sink) relay.Sink {
 	if batcher, ok := sink.(BatchSink); ok {
-		return func(ctx context.Context, tenant string, events []driver.Numbered) (int, error) {
+		return relay.Sink{Batches: true, Publish: func(ctx context.Context, tenant string, events []driver.Numbered) (int, error) {
 			batch := make([]Message, len(events))
 			for i, e := range events {
 				batch[i] = eventMessage(tenant, e)
 			}
 			return batcher.PublishBatch(ctx, batch)
-		}
+		}}
 	}
-	return func(ctx context.Context, tenant string, events []driver.Numbered) (int, error) {
+	return relay.Sink{Publish: func(ctx context.Context, tenant string, events []driver.Numbered) (int, error) {
 		if err := sink.Publish(ctx, eventMessage(tenant, events[0])); err != nil {
 			return 0, err
 		}
 		return 1, nil
-	}
+	}}
 }
 
 func eventMessage(tenant string, e driver.Numbered) Message {

@@ -18,6 +18,7 @@ import (
 	"github.com/writegate/writegate/internal/redact"
 	"github.com/writegate/writegate/internal/session"
 	"github.com/writegate/writegate/internal/throttle"
+	"github.com/writegate/writegate/internal/watch"
 )
 
 // Store is a database opened by package sqlite or postgres. It can be passed
@@ -45,6 +46,7 @@ type Gate struct {
 	denials  *throttle.Counter
 	failures *failureLog
 	load     load
+	watch    watch.Slot
 
 	turns  *turns
 	events *events

@@ -6,6 +6,7 @@ import (
 	"github.com/writegate/writegate/internal/breaker"
 	"github.com/writegate/writegate/internal/driver"
 	"github.com/writegate/writegate/internal/heartbeat"
+	"github.com/writegate/writegate/internal/watch"
 )
 
 // pipeline is the ten stages. Each has a file named stage_<name>.go. Stages 2 to 9
@@ -14,6 +15,7 @@ import (
 func (r *run[In, Out]) pipeline(ctx context.Context) (Result[Out], error) {
 	// 1. Request id, language, client address, body.
 	r.receive()
+	ctx, end := r.gate.watch.Begin(ctx, r.work(watch.Call))
 	stages := []stage{
 		// 2. Method and origin.
 		{"browser", r.checkBrowser},
@@ -32,6 +34,7 @@ func (r *run[In, Out]) pipeline(ctx context.Context) (Result[Out], error) {
 	// 9. Release, cache, direct events, hooks, the audit row of a failure.
 	outcome := r.race(ctx, stages, r.followUp)
 	// 10. Message, metadata, log, observer.
+	defer end(outcome.result())
 	return r.answer(ctx, outcome)
 }
 

@@ -81,7 +81,7 @@ func (r *run[In, Out]) race(ctx context.Context, stages []stage, finish func(con
 func (r *run[In, Out]) runStages(ctx context.Context, stages []stage) error {
 	for _, s := range stages {
 		r.progress.note(func(f *facts) { f.report.Stage = s.name })
-		if err := inOrder(ctx, s.run); err != nil {
+		if err := r.gate.watched(ctx, s); err != nil {
 			return err
 		}
 	}

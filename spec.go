@@ -151,7 +151,7 @@ type Lease[In any] struct {
 	Wait time.Duration
 }
 
-// NoRetry, as Retry.Attempts, turns retries off.
+// NoRetry is the Retry.Attempts that turns retries off.
 const NoRetry = 1
 
 // Retry says when a failed attempt runs again. Serialization failures and

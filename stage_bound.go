@@ -12,6 +12,7 @@ import (
 	"github.com/writegate/writegate/internal/driver"
 	"github.com/writegate/writegate/internal/keyring"
 	"github.com/writegate/writegate/internal/safely"
+	"github.com/writegate/writegate/internal/watch"
 )
 
 var errAbandoned = errors.New("the handler was still running at the late-settlement limit")
@@ -19,11 +20,11 @@ var errAbandoned = errors.New("the handler was still running at the late-settlem
 // bound is stage 7. It runs attempts, as far as breaker, retry policy, deadline
 // and claim allow.
 func (r *run[In, Out]) bound(attempt step) step {
-	return func(context.Context) error {
+	return func(ctx context.Context) error {
 		if err := r.askBreaker(); err != nil {
 			return err
 		}
-		ctx := r.held
+		ctx = r.gate.watch.Adopt(r.held, ctx)
 		for {
 			r.attempts++
 			r.progress.note(func(f *facts) { f.report.Attempts = r.attempts })
@@ -31,6 +32,7 @@ func (r *run[In, Out]) bound(attempt step) step {
 			if err == nil || ctx.Err() != nil || !r.retryable(err) || !pause(ctx, r.attempts) {
 				return err
 			}
+			r.gate.watch.Note(ctx, r.work(watch.Retry), watch.Result{})
 		}
 	}
 }
@@ -61,14 +63,15 @@ func (r *run[In, Out]) askBreaker() error {
 	if b.Off {
 		return nil
 	}
-	name := "action " + r.spec.Name
+	group := "action " + r.spec.Name
 	if b.Name != "" {
-		name = "shared " + b.Name
+		group = "shared " + b.Name
 	}
+	name := group
 	if b.Key != nil {
 		name = string(keyring.Digest(name, b.Key(r.call, r.in)))
 	}
-	done, wait := r.gate.breakers.Allow(name, breaker.Settings{Faults: b.Faults, Pause: b.Pause})
+	done, wait := r.gate.breakers.Allow(name, breaker.Settings{Group: group, Faults: b.Faults, Pause: b.Pause})
 	if done == nil {
 		return fail(CodeCircuitOpen, nil).after(max(wait, time.Second))
 	}

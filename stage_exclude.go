@@ -71,7 +71,7 @@ func (r *run[In, Out]) startHeartbeat(ctx context.Context) {
 	if claim.Lease != nil {
 		s.Life, s.Every = min(s.Life, claim.Lease.Life), min(s.Every, r.spec.Lease.RenewEvery)
 	}
-	r.held, s.Lost = context.WithCancelCause(ctx) //nolint:govet // It ends with ctx.
+	r.held, s.Lost = context.WithCancelCause(ctx) // It ends with ctx.
 	r.beat = heartbeat.Start(s)
 }
 

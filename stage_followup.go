@@ -8,6 +8,7 @@ import (
 	"github.com/writegate/writegate/internal/driver"
 	"github.com/writegate/writegate/internal/safely"
 	"github.com/writegate/writegate/internal/txguard"
+	"github.com/writegate/writegate/internal/watch"
 )
 
 // followUp is stage 9. It runs however the earlier stages ended. The outcome is
@@ -25,6 +26,7 @@ func (r *run[In, Out]) followUp(ctx context.Context, err error) {
 	if late {
 		o := r.progress.final()
 		o.report.Late = true
+		r.gate.watch.Note(ctx, r.work(watch.Late), o.result())
 		r.gate.report(context.WithoutCancel(ctx), &o.report, o.err)
 	}
 }
@@ -35,7 +37,7 @@ func (r *run[In, Out]) succeed(ctx context.Context, p *product[Out]) (late bool)
 		r.afterwards(issue.Step, func() error { return issue.Err })
 	}
 	late = r.progress.decide(p.out, nil)
-	r.letGo(ctx)
+	_, _ = r.letGo(ctx)
 	if r.attempts == 0 {
 		return late // A replay has no effects.
 	}
@@ -65,9 +67,9 @@ func (r *run[In, Out]) afterwards(step string, fn func() error) {
 
 func (r *run[In, Out]) fail(ctx context.Context, e *Error) (late bool) {
 	// Before the answer, so that a prompt retry finds the key and the lease free.
-	if r.letGo(ctx) == driver.WasLost && r.admitted && (e.Code == CodeStoreUnavailable || e.Code == CodeWriteConflict) {
-		// A takeover ends the holder's connection, or fails its transaction.
-		e = fail(CodeOwnershipLost, e.Cause)
+	lapsed := r.beat != nil && r.beat.Lapsed()
+	if fate, err := r.letGo(ctx); r.admitted {
+		e = r.superseded(e, fate == driver.WasLost, lapsed && err != nil)
 	}
 	r.tellBreaker(health(e))
 	if caller := r.caller(); caller != "" && isDenial(e) {
@@ -87,13 +89,30 @@ func (r *run[In, Out]) fail(ctx context.Context, e *Error) (late bool) {
 	return late
 }
 
+// superseded corrects the error of a call whose claim was lost, or may have been.
+// Under a key, its work may have run into its successor's write, and a refusal would
+// then tell the caller that the key had failed.
+func (r *run[In, Out]) superseded(e *Error, lost, maybeLost bool) *Error {
+	switch {
+	case lost && (e.Code == CodeStoreUnavailable || e.Code == CodeWriteConflict):
+		// A takeover ends the holder's connection, or fails its transaction.
+		return fail(CodeOwnershipLost, e.Cause)
+	case !r.keyed(), e.Retryable, e.Code == CodeDeadlineExceeded, e.Code == CodeOutcomeUnknown, safely.Panicked(e):
+	case lost:
+		return fail(CodeOwnershipLost, fmt.Errorf("%w; the work then ended with %s", driver.ErrOwnershipLost, string(e.Code)))
+	case maybeLost:
+		return classify(fmt.Errorf("%w: the claim ran out, and the work ended with %s", driver.ErrUnavailable, string(e.Code)))
+	}
+	return e
+}
+
 // letGo releases the claim. If the store cannot be told, the claim runs out by itself.
-func (r *run[In, Out]) letGo(ctx context.Context) driver.Released {
+func (r *run[In, Out]) letGo(ctx context.Context) (driver.Released, error) {
 	fate, err := r.release(ctx)
 	if err != nil {
 		r.gate.logIssue(r.call, Issue{"release", err})
 	}
-	return fate
+	return fate, err
 }
 
 // failure finds the code for the error that ended the stages.

@@ -54,7 +54,7 @@ func (r *run[In, Out]) transact(ctx context.Context) error {
 }
 
 func (r *run[In, Out]) begin(ctx context.Context) (a *attempt, err error) {
-	a = &attempt{tenant: r.call.tenant, readOnly: r.spec.Transaction.ReadOnly}
+	a = &attempt{tenant: r.call.tenant, readOnly: r.spec.Transaction.ReadOnly, trace: r.gate.watch.Carry(ctx)}
 	a.tx, r.tx = r.tx, nil
 	if a.tx == nil && !r.spec.Transaction.None {
 		a.tx, err = r.gate.store.Begin(ctx, r.options)

@@ -72,7 +72,7 @@ func (tt *TurnType[In, Out]) Start(ctx context.Context, db DB, in In, o StartOpt
 	if err != nil {
 		return "", err
 	}
-	row, rowErr := tt.row(in, o)
+	row, rowErr := tt.row(ctx, in, o)
 	var p pendingTurns
 	if err := a.change(func() error {
 		if err := cmp.Or(rowErr, a.mayStart(o)); err != nil {
@@ -117,7 +117,7 @@ func (a *attempt) mayStart(o StartOptions) error {
 // is empty for a turn that belongs to none. After an error the turn may exist
 // nevertheless, so give a StartKey if you will try again.
 func (tt *TurnType[In, Out]) StartAlone(ctx context.Context, tenant string, in In, o StartOptions) (id string, err error) {
-	row, err := tt.row(in, o)
+	row, err := tt.row(ctx, in, o)
 	if err := cmp.Or(checkOptionalTenant(tenant), err); err != nil {
 		return "", err
 	}
@@ -128,8 +128,11 @@ func (tt *TurnType[In, Out]) StartAlone(ctx context.Context, tenant string, in I
 	return id, nil
 }
 
-func (tt *TurnType[In, Out]) row(in In, o StartOptions) (row driver.NewTurn, err error) {
-	row = driver.NewTurn{Definition: tt.definition, ID: uuid.NewString(), StartKey: o.StartKey, OrderKey: o.OrderKey, Keep: tt.keep}
+func (tt *TurnType[In, Out]) row(ctx context.Context, in In, o StartOptions) (row driver.NewTurn, err error) {
+	row = driver.NewTurn{
+		Definition: tt.definition, ID: uuid.NewString(), StartKey: o.StartKey, OrderKey: o.OrderKey, Keep: tt.keep,
+		Trace: tt.gate.watch.Carry(ctx),
+	}
 	if !o.At.IsZero() {
 		row.Delay = max(time.Until(o.At), 0)
 	}

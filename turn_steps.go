@@ -103,7 +103,7 @@ func (t *Turn) transact(ctx context.Context, fn func(context.Context, DB) (*driv
 	if err != nil {
 		return err
 	}
-	a := &attempt{tx: tx, tenant: t.Tenant()}
+	a := &attempt{tx: tx, tenant: t.Tenant(), trace: t.gate.watch.Carry(ctx)}
 	defer a.rollback(ctx, storeTimeout)
 	// A step that hangs must not keep its locks from the turn's next worker.
 	defer context.AfterFunc(ctx, func() { a.rollback(ctx, storeTimeout) })()

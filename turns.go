@@ -47,7 +47,7 @@ func newTurns(g *Gate) *turns {
 	c := g.config.Turns
 	workers := cmp.Or(c.Workers, 16)
 	return &turns{g, turn.New(turn.Settings{
-		Store: g.store, Log: g.log, Redactor: g.redactor, Mark: markOf,
+		Store: g.store, Log: g.log, Redactor: g.redactor, Mark: markOf, Watch: &g.watch,
 		Workers: workers, PerTenant: cmp.Or(c.WorkersPerTenant, max(workers*3/4, 1)),
 		ClaimLife: cmp.Or(c.ClaimLife, 10*time.Second), Poll: cmp.Or(c.PollEvery, 200*time.Millisecond),
 	})}

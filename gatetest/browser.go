@@ -86,7 +86,7 @@ func (b *Browser) Do(r *http.Request) *httptest.ResponseRecorder {
 	}
 	w := httptest.NewRecorder()
 	b.handler.ServeHTTP(w, r)
-	b.jar.SetCookies(address, w.Result().Cookies()) //nolint:bodyclose // It is in memory.
+	b.jar.SetCookies(address, w.Result().Cookies())
 	b.csrf = cmp.Or(w.Header().Get(csrfHeader), b.csrf)
 	return w
 }

@@ -23,7 +23,7 @@ func Do[In, Out any](t testing.TB, a *writegate.Action[In, Out], req writegate.R
 
 // Refused calls an action as req's actor, and returns its error. Any outcome but
 // the wanted code ends the test.
-func Refused[In, Out any](t testing.TB, a *writegate.Action[In, Out], req writegate.Request, in In, want writegate.Code) *writegate.Error {
+func Refused[In, Out any](t testing.TB, a *writegate.Action[In, Out], req writegate.Request, in In, want writegate.Code) writegate.Error {
 	t.Helper()
 	_, err := a.Do(t.Context(), req, in)
 	e, ok := errors.AsType[*writegate.Error](err)
@@ -33,5 +33,5 @@ func Refused[In, Out any](t testing.TB, a *writegate.Action[In, Out], req writeg
 	if e.Code != want {
 		t.Fatalf("%s: got %v, want %s", a.Name(), err, want)
 	}
-	return e
+	return *e // A pointer would be an error, which linters want checked.
 }

@@ -127,7 +127,7 @@ func TestDoctorReportsWhatOpenRefuses(t *testing.T) {
 	pgtest.Exec(t, db.OwnerURL, says(Config{AppURL: db.AppURL, Schema: cfg.Schema}, "no access"))
 	wantEqual(t, "mended", headingsOf(examine(t, cfg)), "")
 	says(Config{AppURL: db.OwnerURL, Schema: cfg.Schema}, "is the owner")
-	pgtest.Exec(t, db.OwnerURL, `DELETE FROM "My Gate".migrations WHERE version = 2`)
+	pgtest.Exec(t, db.OwnerURL, `DELETE FROM "My Gate".migrations WHERE version = 1`)
 	says(cfg, "is behind")
 }
 

@@ -5,6 +5,8 @@ import (
 	"embed"
 	"fmt"
 	"io/fs"
+	"strconv"
+	"strings"
 	"testing/fstest"
 
 	"github.com/jackc/pgx/v5"
@@ -12,10 +14,16 @@ import (
 	"github.com/writegate/writegate/internal/driver"
 )
 
-// The files are numbered from 1 without gaps, so their count is the version.
+// A migration is a folder of parts, which are joined in the order of their names. The
+// folders are numbered from 1 without gaps, so their count is the version.
 //
-//go:embed migrations/*.sql
+//go:embed migrations/0*
 var migrationFiles embed.FS
+
+// migrationFrame makes a migration atomic and repeatable, whichever tool applies it.
+//
+//go:embed migrations/frame.sql
+var migrationFrame string
 
 // Migrations returns the migrations for a schema ("" for the default) as plain
 // SQL files, which goose, golang-migrate and psql can each apply. A file records
@@ -48,14 +56,28 @@ func (s *schema) migrations() ([]migration, error) {
 		return nil, err
 	}
 	var list []migration
-	for _, entry := range entries {
-		text, err := migrationFiles.ReadFile("migrations/" + entry.Name())
+	for i, entry := range entries {
+		parts, err := joinParts("migrations/" + entry.Name())
 		if err != nil {
 			return nil, err
 		}
-		list = append(list, migration{entry.Name(), s.sql(string(text))})
+		text := strings.NewReplacer("@version@", strconv.Itoa(i+1), "@parts@", parts).Replace(migrationFrame)
+		list = append(list, migration{entry.Name() + ".up.sql", s.sql(text)})
 	}
 	return list, nil
+}
+
+func joinParts(dir string) (string, error) {
+	entries, err := migrationFiles.ReadDir(dir)
+	var parts []string
+	for _, entry := range entries {
+		text, err := migrationFiles.ReadFile(dir + "/" + entry.Name())
+		if err != nil {
+			return "", err
+		}
+		parts = append(parts, string(text))
+	}
+	return strings.Join(parts, "\n"), err
 }
 
 // Migrate brings the schema up to date as the owner, and grants the restricted

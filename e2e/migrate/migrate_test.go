@@ -103,10 +103,10 @@ func (j job) grantSQL() string {
 	return "SELECT " + pgx.Identifier{schema}.Sanitize() + ".grant_access('" + j.db.App + "');\n"
 }
 
-// copied returns the first count migrations, with a prefix before their names.
-func (j job) copied(count int, prefix string) fstest.MapFS {
+// copied returns the migrations, with a prefix before their names.
+func (j job) copied(prefix string) fstest.MapFS {
 	files := fstest.MapFS{}
-	for _, name := range names(j.T, j.all)[:count] {
+	for _, name := range names(j.T, j.all) {
 		text, err := fs.ReadFile(j.all, name)
 		rig.Must(j, err)
 		files[prefix+name] = &fstest.MapFile{Data: text}
@@ -153,9 +153,8 @@ func TestToolAloneAndThenMigrate(t *testing.T) {
 	})
 }
 
-func TestMigrateFinishesWhatTheToolBeganAndTheToolCatchesUp(t *testing.T) {
+func TestTheToolCatchesUpWithMigrate(t *testing.T) {
 	each(t, func(j job) {
-		j.apply(j.copied(2, ""))
 		j.refused("is behind")
 		rig.Must(j, postgres.Migrate(j.Context(), j.config))
 		j.apply(j.all)
@@ -174,7 +173,7 @@ func TestThePrintedScriptIsOneMigration(t *testing.T) {
 
 func TestFilesRenumberedAmongTheApplicationsOwn(t *testing.T) {
 	each(t, func(j job) {
-		files := j.copied(len(names(j.T, j.all)), "2")
+		files := j.copied("2")
 		own := func(text string) *fstest.MapFile {
 			return &fstest.MapFile{Data: []byte("-- +goose Up\n" + text + "\n")}
 		}

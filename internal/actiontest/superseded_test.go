@@ -8,6 +8,7 @@ import (
 	"time"
 
 	wg "github.com/writegate/writegate"
+	"github.com/writegate/writegate/internal/driver"
 	"github.com/writegate/writegate/internal/rig"
 )
 
@@ -45,4 +46,31 @@ func TestASupersededCallDoesNotPassOnARefusal(t *testing.T) {
 			})
 		})
 	}
+}
+
+// unreachable can neither renew nor release a claim.
+type unreachable struct{ driver.Store }
+
+func (unreachable) Renew(context.Context, driver.Claim) (bool, error) {
+	return false, driver.ErrUnavailable
+}
+
+func (unreachable) Release(context.Context, driver.Claim) (driver.Released, error) {
+	return "", driver.ErrUnavailable
+}
+
+func TestARefusalStandsOnlyWhileTheClaimCannotHaveRunOut(t *testing.T) {
+	t.Parallel()
+	store := unreachable{Store: driver.Unseal(rig.SQLite(t).Open(t))}
+	g := rig.NewGate(t, driver.NewSeal(store), wg.Config{Environment: wg.Development, LateLimit: rig.Patience})
+	prompt := define(t, g, spec{Name: "prompt", Idempotency: &wg.Idempotency[note]{Life: time.Hour}, Execute: failWith(wg.Code("name_taken"))})
+	refused(t, prompt, keyed(alice, "k"), note{}, "name_taken")
+	slow := define(t, g, spec{
+		Name: "slow", Idempotency: &wg.Idempotency[note]{Life: 300 * time.Millisecond},
+		Execute: func(ctx context.Context, _ *wg.Call, n note) (note, error) {
+			<-ctx.Done()
+			return n, wg.Code("name_taken")
+		},
+	})
+	refused(t, slow, keyed(alice, "k"), note{}, wg.CodeStoreUnavailable)
 }

@@ -7,10 +7,12 @@ import (
 	"log/slog"
 	"net/http"
 
+	"github.com/writegate/writegate/internal/breaker"
 	"github.com/writegate/writegate/internal/driver"
 	"github.com/writegate/writegate/internal/outline"
 	"github.com/writegate/writegate/internal/redact"
 	"github.com/writegate/writegate/internal/turn"
+	"github.com/writegate/writegate/internal/watch"
 )
 
 // Parts are those of one gate.
@@ -19,6 +21,8 @@ type Parts struct {
 	Log      *slog.Logger
 	Redactor redact.Redactor
 	Turns    *turn.Engine
+	Breakers *breaker.Set
+	Watch    *watch.Slot
 	// Outline describes the actions that are defined by now.
 	Outline func() outline.Gate
 	// Coded completes a refusal, or one of the store's errors, to a *writegate.Error.

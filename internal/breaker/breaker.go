@@ -31,6 +31,8 @@ const (
 
 // Settings say when a breaker opens, and for how long.
 type Settings struct {
+	// Group is what Census counts the breaker under.
+	Group  string
 	Faults int
 	Pause  time.Duration
 }
@@ -43,6 +45,7 @@ type Set struct {
 }
 
 type entry struct {
+	group    string
 	circuit  *gobreaker.TwoStepCircuitBreaker[struct{}]
 	opened   time.Time
 	forgetAt time.Time
@@ -103,7 +106,7 @@ func (s *Set) record(name string, settings Settings, r Result) {
 }
 
 func newEntry(settings Settings) *entry {
-	e := &entry{}
+	e := &entry{group: settings.Group}
 	e.circuit = gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
 		Timeout:     settings.Pause,
 		ReadyToTrip: func(c gobreaker.Counts) bool { return int(c.ConsecutiveFailures) >= settings.Faults },
@@ -134,4 +137,34 @@ func (s *Set) Sweep() {
 	defer s.mu.Unlock()
 	now := time.Now()
 	s.ailing = sweep.LRU(s.ailing, maxBreakers, func(e *entry) bool { return now.After(e.forgetAt) })
+}
+
+// Clear closes and forgets all breakers.
+func (s *Set) Clear() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.ailing.Purge()
+}
+
+// Count is how many breakers are not closed.
+type Count struct{ Open, HalfOpen int }
+
+// Census counts by group. A group whose breakers are all closed is left out.
+func (s *Set) Census() map[string]Count {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	groups := map[string]Count{}
+	for _, e := range s.ailing.Values() {
+		count := groups[e.group]
+		switch e.circuit.State() {
+		case gobreaker.StateClosed:
+			continue
+		case gobreaker.StateOpen:
+			count.Open++
+		default:
+			count.HalfOpen++
+		}
+		groups[e.group] = count
+	}
+	return groups
 }

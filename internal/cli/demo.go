@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
 	"net/netip"
 	"strconv"
 	"strings"
@@ -16,7 +17,8 @@ import (
 )
 
 type demoCommand struct {
-	Addr string `default:"127.0.0.1:8080" placeholder:"HOST:PORT" help:"Listen here (default: ${default}). Port 0 picks a free one."`
+	Addr        string `default:"127.0.0.1:8080" placeholder:"HOST:PORT" help:"Listen here (default: ${default}). Port 0 picks a free one."`
+	MetricsAddr string `placeholder:"HOST:PORT" help:"Serve /metrics here. Without it, only development has them, beside the demo."`
 }
 
 func (c *demoCommand) Run(ctx context.Context, in *invocation) error {
@@ -56,28 +58,45 @@ func (c *demoCommand) Run(ctx context.Context, in *invocation) error {
 	if err != nil {
 		return err
 	}
-	var local receivers
-	defer local.close()
-	app, err := in.newApp(ctx, s, gate, opened, &local)
+	return c.present(ctx, in, s, gate, listener)
+}
+
+// present serves the demo and its metrics on a gate.
+func (c *demoCommand) present(ctx context.Context, in *invocation, s settings.Settings, gate *writegate.Gate, listener net.Listener) error {
+	metrics, stopMeasuring, err := measure(gate)
 	if err != nil {
 		return err
 	}
-	in.greet(s, addr)
+	defer func() { _ = stopMeasuring() }()
+	if c.MetricsAddr != "" {
+		stopServing, err := in.serveMetrics(c.MetricsAddr, metrics)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = stopServing() }()
+	}
+	var local receivers
+	defer local.close()
+	app, err := in.newApp(ctx, s, gate, metrics, &local)
+	if err != nil {
+		return err
+	}
+	in.greet(s, listener.Addr().(*net.TCPAddr).AddrPort())
 	return in.serve(ctx, listener, app, gate)
 }
 
-func (in *invocation) newApp(ctx context.Context, s settings.Settings, gate *writegate.Gate, opened store, local *receivers) (*demo.App, error) {
+func (in *invocation) newApp(ctx context.Context, s settings.Settings, gate *writegate.Gate, metrics http.Handler, local *receivers) (*demo.App, error) {
 	config := demo.Config{
 		Development: !s.Production, Postgres: s.Postgres(), Schema: s.Schema, Migrate: !s.Postgres() || s.DatabaseURL != "",
 		BaseURL: strings.TrimRight(s.BaseURL, "/"),
 	}
 	if !s.Production {
-		config.Local.Owner = s.Owners[0]
+		config.Local.Owner, config.Metrics = s.Owners[0], metrics
 		if err := local.start(&s, &config); err != nil {
 			return nil, fmt.Errorf("cannot start the local receivers: %w", err)
 		}
 	}
-	if err := in.connectServices(s, gate, opened, &config); err != nil {
+	if err := in.connectServices(s, gate, &config); err != nil {
 		return nil, err
 	}
 	return demo.New(ctx, gate, config)

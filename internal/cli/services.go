@@ -15,7 +15,7 @@ import (
 
 // connectServices gives the demo the mail server and the Discord that s names. It
 // leaves out what is not set.
-func (in *invocation) connectServices(s settings.Settings, gate *writegate.Gate, opened store, config *demo.Config) error {
+func (in *invocation) connectServices(s settings.Settings, gate *writegate.Gate, config *demo.Config) error {
 	var mailErr, botErr, loginErr error
 	d, env := s.Discord, s.Gate().Environment
 	if s.SMTPURL != "" {
@@ -27,17 +27,16 @@ func (in *invocation) connectServices(s settings.Settings, gate *writegate.Gate,
 	if d.BotToken != "" {
 		config.Bot, botErr = discord.NewBot(discord.BotConfig{Token: d.BotToken, APIURL: d.APIURL, Environment: env})
 	}
-	const halfSet = "Discord's login needs both WRITEGATE_DISCORD_CLIENT_ID and WRITEGATE_DISCORD_CLIENT_SECRET"
+	const halfSet = "the login through Discord needs both WRITEGATE_DISCORD_CLIENT_ID and WRITEGATE_DISCORD_CLIENT_SECRET"
 	switch {
 	case d.ClientID != "" && d.ClientSecret != "":
 		config.Discord, loginErr = discord.NewLogin(gate, discord.LoginConfig{
 			ClientID: d.ClientID, ClientSecret: d.ClientSecret, APIURL: d.APIURL, RedirectURL: callbackURL(s),
-			Store: opened, Secrets: s.Gate().Secrets, Environment: env, Logger: in.log,
 		})
 	case s.Production && d.ClientID+d.ClientSecret != "":
 		loginErr = errors.New(halfSet)
 	case s.Production || d.ClientID+d.ClientSecret != "":
-		in.log.Warn("nobody can log in with Discord: " + halfSet)
+		in.log.Warn("nobody can log in: " + halfSet)
 	}
 	return errors.Join(
 		blame(mailErr, "WRITEGATE_SMTP_URL and WRITEGATE_MAIL_FROM"),

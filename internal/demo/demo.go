@@ -32,6 +32,8 @@ type Config struct {
 	Mail    *mail.Sender
 	Bot     *discord.Bot
 	Discord *discord.Login
+	// Metrics, if set, is served to anyone.
+	Metrics http.Handler
 	// Local is ignored in production.
 	Local Local
 }

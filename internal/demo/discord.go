@@ -8,7 +8,7 @@ import (
 	"github.com/writegate/writegate/discord"
 )
 
-// CallbackPath, after the base URL, is the redirect to register at Discord.
+// CallbackPath follows the base URL in the redirect to register at Discord.
 const CallbackPath = "/auth/discord/callback"
 
 func (a *App) mountDiscord() {

@@ -45,7 +45,7 @@ func TestProductionSaysWhatIsNotSetUp(t *testing.T) {
 	if policy := home.Header.Get("Content-Security-Policy"); !strings.Contains(policy, "default-src 'none'") || strings.Contains(policy, "unsafe") {
 		t.Errorf("the policy is %q", policy)
 	}
-	for _, route := range []string{"GET /dev/inbox", "POST /dev/lose-reply", "POST /dev/foreign-guild", "GET /auth/discord"} {
+	for _, route := range []string{"GET /dev/inbox", "POST /dev/lose-reply", "POST /dev/foreign-guild", "GET /auth/discord", "GET /metrics"} {
 		method, path, _ := strings.Cut(route, " ")
 		ada.Send(t, method, path, "", cookie...).Want(t, http.StatusNotFound, "")
 	}

@@ -27,7 +27,7 @@ func (c *Client) Watch(t testing.TB, guild, lastID string) *Stream {
 	if lastID != "" {
 		req.Header.Set("Last-Event-ID", lastID)
 	}
-	res, err := (&http.Client{Jar: c.HTTP.Jar, Transport: c.HTTP.Transport}).Do(req) //nolint:bodyclose // The clean-up closes it.
+	res, err := (&http.Client{Jar: c.HTTP.Jar, Transport: c.HTTP.Transport}).Do(req)
 	if err != nil {
 		t.Fatal(err)
 	}

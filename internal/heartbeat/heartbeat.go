@@ -50,6 +50,13 @@ func (b *Beat) Granted() {
 	b.held = time.Now()
 }
 
+// Lapsed reports whether a granted claim may have run out by now.
+func (b *Beat) Lapsed() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return !b.held.IsZero() && time.Since(b.held) >= b.Life
+}
+
 // Stop ends the renewals. One in flight finishes unheard: cancelling it would
 // cost a connection.
 func (b *Beat) Stop() {

@@ -10,8 +10,10 @@ import (
 
 	"github.com/writegate/writegate/internal/backoff"
 	"github.com/writegate/writegate/internal/driver"
+	"github.com/writegate/writegate/internal/names"
 	"github.com/writegate/writegate/internal/safely"
 	"github.com/writegate/writegate/internal/text"
+	"github.com/writegate/writegate/internal/watch"
 )
 
 const (
@@ -23,8 +25,12 @@ const (
 	longestPause = 60
 )
 
-// Sink takes as many of a channel's events as it does in one call.
-type Sink func(ctx context.Context, tenant string, events []driver.Numbered) (accepted int, err error)
+// Sink takes a channel's events.
+type Sink struct {
+	Publish func(ctx context.Context, tenant string, events []driver.Numbered) (accepted int, err error)
+	// Batches is false if it is to get one event at a time.
+	Batches bool
+}
 
 // Policy says how sinks are called.
 type Policy struct {
@@ -139,11 +145,11 @@ func (c *courier) send(life context.Context, s driver.Settlement, events []drive
 	defer cancel()
 	for open := true; open && len(events) > 0 && lease.Err() == nil; open = time.Now().Before(closes) {
 		batch := events
-		if s.Attempts > 0 {
-			// Alone, so that it is not parked for a later event that fails whole batches.
+		if s.Attempts > 0 || !c.sink.Batches {
+			// After a failure it goes alone, so that it is not parked for a later event that fails whole batches.
 			batch = events[:1]
 		}
-		accepted, err := c.call(lease, s.Tenant, batch)
+		accepted, err := c.watchedCall(lease, s.Tenant, batch)
 		if accepted > 0 {
 			s.Position, s.Attempts, events = events[accepted-1].Position, 0, events[accepted:]
 		}
@@ -156,11 +162,26 @@ func (c *courier) send(life context.Context, s driver.Settlement, events []drive
 	return s
 }
 
+func (c *courier) watchedCall(ctx context.Context, tenant string, events []driver.Numbered) (accepted int, err error) {
+	work := watch.Work{Kind: watch.Delivery, Name: c.name, Tenant: names.OffShelf(tenant)}
+	for _, e := range events {
+		if e.Trace != "" {
+			work.Origins = append(work.Origins, e.Trace)
+		}
+	}
+	ctx, end := c.Watch.Begin(ctx, work)
+	accepted, err = c.call(ctx, tenant, events)
+	result := watch.Of(err)
+	result.Events = accepted
+	end(result)
+	return accepted, err
+}
+
 func (c *courier) call(ctx context.Context, tenant string, events []driver.Numbered) (accepted int, err error) {
 	ctx, cancel := context.WithTimeout(ctx, c.Policy.Timeout)
 	defer cancel()
 	err = safely.Call(func() (err error) {
-		accepted, err = c.sink(ctx, tenant, events)
+		accepted, err = c.sink.Publish(ctx, tenant, events)
 		return err
 	})
 	switch {

@@ -16,6 +16,7 @@ import (
 	"github.com/writegate/writegate/internal/backoff"
 	"github.com/writegate/writegate/internal/driver"
 	"github.com/writegate/writegate/internal/safely"
+	"github.com/writegate/writegate/internal/watch"
 )
 
 // A hint is one of these, followed by the id of the node that sent it.
@@ -49,6 +50,7 @@ type Config struct {
 	Store     driver.EventStore
 	Broker    Broker
 	Log       *slog.Logger
+	Watch     *watch.Slot
 	Followers []Follower
 	Sinks     map[string]Sink
 	Policy    Policy

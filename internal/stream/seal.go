@@ -20,7 +20,7 @@ type Seal[E, M any] struct{ open Opener[E, M] }
 // NewSeal hides an opener.
 func NewSeal[E, M any](open Opener[E, M]) Seal[E, M] { return Seal[E, M]{open} }
 
-func (s Seal[E, M]) opener() Opener[E, M] { return s.open }
+func (s Seal[E, M]) opener() Opener[E, M] { return s.open } //nolint:unused // Unseal calls it.
 
 // Unseal reveals the opener.
 func Unseal[E, M any](s interface{ opener() Opener[E, M] }) Opener[E, M] { return s.opener() }

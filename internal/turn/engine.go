@@ -17,6 +17,7 @@ import (
 	"github.com/writegate/writegate/internal/backoff"
 	"github.com/writegate/writegate/internal/driver"
 	"github.com/writegate/writegate/internal/redact"
+	"github.com/writegate/writegate/internal/watch"
 )
 
 // storeTimeout bounds one request to the store. It is long because on SQLite a
@@ -28,6 +29,7 @@ type Settings struct {
 	Redactor           redact.Redactor
 	Store              driver.Turns
 	Log                *slog.Logger
+	Watch              *watch.Slot
 	Workers, PerTenant int
 	ClaimLife, Poll    time.Duration
 	// Mark reads what application code has said about an error.

@@ -12,6 +12,7 @@ import (
 	"github.com/writegate/writegate/internal/backoff"
 	"github.com/writegate/writegate/internal/driver"
 	"github.com/writegate/writegate/internal/safely"
+	"github.com/writegate/writegate/internal/watch"
 )
 
 // A step that ends its run returns one of these.
@@ -73,6 +74,7 @@ func (r *Run) execute() {
 	ctx, cancel := context.WithCancel(r.stopping)
 	defer cancel()
 	defer context.AfterFunc(r.claim.held, cancel)()
+	ctx, end := r.watch(ctx, watch.Run)
 	r.ctx = ctx
 
 	var result any
@@ -83,7 +85,9 @@ func (r *Run) execute() {
 		return err
 	}, func(err error) {
 		defer r.engine.forget(r.claim)
-		r.release(r.conclude(result, err))
+		h := r.conclude(result, err)
+		defer end(h.result())
+		r.release(h)
 	})
 }
 

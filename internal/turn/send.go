@@ -12,6 +12,7 @@ import (
 
 	"github.com/writegate/writegate/internal/driver"
 	"github.com/writegate/writegate/internal/safely"
+	"github.com/writegate/writegate/internal/watch"
 )
 
 // reportPatience is how long a worker tries to record an outcome. After that the
@@ -101,6 +102,8 @@ func (p *performance) send(ctx context.Context, began time.Time, number int) (va
 	}
 	a := p.key
 	a.Number = number
+	ctx, end := p.watch(ctx, watch.Send)
+	defer func() { end(p.sendResult(err)) }()
 	err = safely.Call(func() (err error) {
 		value, err = p.Send(ctx, a)
 		return err

@@ -9,6 +9,7 @@ import (
 	"github.com/writegate/writegate/internal/backoff"
 	"github.com/writegate/writegate/internal/driver"
 	"github.com/writegate/writegate/internal/safely"
+	"github.com/writegate/writegate/internal/watch"
 )
 
 // conflictTries is how often one run tries a transaction that conflicts.
@@ -192,7 +193,10 @@ func (r *Run) call(ctx context.Context, timeout time.Duration, fn func(context.C
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	defer context.AfterFunc(r.ctx, cancel)()
-	return safely.Call(func() error { return fn(ctx) })
+	ctx, end := r.watch(ctx, watch.Step)
+	err := safely.Call(func() error { return fn(ctx) })
+	end(watch.Of(err))
+	return err
 }
 
 // failed deals with the error of a step's work.

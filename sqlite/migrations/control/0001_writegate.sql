@@ -67,3 +67,19 @@ create table writegate_leases (
 -- One counter for all keys, so that it outlives their leases.
 create table writegate_fence (token integer not null) strict;
 insert into writegate_fence values (0);
+
+-- Encrypted values that belong to no tenant, such as OAuth tokens.
+create table writegate_vault (
+    key        blob    not null primary key,
+    value      blob    not null,
+    expires_at integer not null
+) strict, without rowid;
+create index writegate_vault_expiry on writegate_vault (expires_at);
+
+-- The lives of the claims on turns. They are renewed here, because application
+-- code can hold the data file's write lock for longer than a claim lives.
+create table writegate_turn_claims (
+    claim      text    not null primary key,
+    expires_at integer not null
+) strict, without rowid;
+create index writegate_turn_claims_expiry on writegate_turn_claims (expires_at);

@@ -1,13 +1,3 @@
--- +goose Up
--- +goose StatementBegin
-DO $migration$
-BEGIN
-PERFORM pg_advisory_xact_lock(hashtextextended('writegate schema', 0));
-INSERT INTO @schema@.migrations (version) VALUES (2) ON CONFLICT DO NOTHING;
-IF NOT FOUND THEN
-	RETURN;
-END IF;
-
 CREATE TABLE @schema@.sessions (
 	id            text PRIMARY KEY,
 	actor_kind    text NOT NULL,
@@ -115,8 +105,3 @@ INSERT INTO @schema@.grants VALUES
 	('TABLE', 'rules', '{SELECT}');
 INSERT INTO @schema@.grants SELECT 'FUNCTION', f, '{EXECUTE}'
 FROM unnest('{micros,in_micros,is_live,rule_json,tenant_block,identify,is_clear}'::name[]) f;
-
-PERFORM @schema@.apply_grants();
-END
-$migration$;
--- +goose StatementEnd

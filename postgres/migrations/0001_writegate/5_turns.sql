@@ -1,13 +1,3 @@
--- +goose Up
--- +goose StatementBegin
-DO $migration$
-BEGIN
-PERFORM pg_advisory_xact_lock(hashtextextended('writegate schema', 0));
-INSERT INTO @schema@.migrations (version) VALUES (5) ON CONFLICT DO NOTHING;
-IF NOT FOUND THEN
-	RETURN;
-END IF;
-
 -- lane is what a pending or waiting turn waits for: 'ready' for a worker, 'timer'
 -- for due_at, 'behind' for its order key. Each lane has its own index, so that
 -- sleeping and queued turns are never in the way of a claim.
@@ -443,8 +433,3 @@ INSERT INTO @schema@.grants VALUES
 INSERT INTO @schema@.grants SELECT 'FUNCTION', f, '{EXECUTE}'
 FROM unnest('{start_turns,order_lock,lock_turn,ready_turn,pass_order_key,put_step,save_step,begin_step,commit_step,
 	record_intent,record_outcome,signal_turn,release_turn,change_turn}'::name[]) f;
-
-PERFORM @schema@.apply_grants();
-END
-$migration$;
--- +goose StatementEnd

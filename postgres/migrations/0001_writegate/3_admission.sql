@@ -1,13 +1,3 @@
--- +goose Up
--- +goose StatementBegin
-DO $migration$
-BEGIN
-PERFORM pg_advisory_xact_lock(hashtextextended('writegate schema', 0));
-INSERT INTO @schema@.migrations (version) VALUES (3) ON CONFLICT DO NOTHING;
-IF NOT FOUND THEN
-	RETURN;
-END IF;
-
 CREATE TABLE @schema@.idempotency (
 	tenant     text NOT NULL,
 	key        bytea NOT NULL,
@@ -326,8 +316,3 @@ INSERT INTO @schema@.grants VALUES
 	('TABLE', 'token_floor', '{SELECT}');
 INSERT INTO @schema@.grants SELECT 'FUNCTION', f, '{EXECUTE}'
 FROM unnest('{claim_tag,evict,spend,next_token,take_lease,admit,renew,fate,release}'::name[]) f;
-
-PERFORM @schema@.apply_grants();
-END
-$migration$;
--- +goose StatementEnd

@@ -1,13 +1,3 @@
--- +goose Up
--- +goose StatementBegin
-DO $migration$
-BEGIN
-PERFORM pg_advisory_xact_lock(hashtextextended('writegate schema', 0));
-INSERT INTO @schema@.migrations (version) VALUES (4) ON CONFLICT DO NOTHING;
-IF NOT FOUND THEN
-	RETURN;
-END IF;
-
 -- A row here is only a lock. An advisory lock would not do: above READ COMMITTED
 -- the waiter must also fail, because its snapshot is older than the wait.
 CREATE TABLE @schema@.revisions (
@@ -34,6 +24,13 @@ CREATE TABLE @schema@.audit (
 	address_hash  text NOT NULL,
 	PRIMARY KEY (tenant, id)
 );
+-- On an expression, so that only a query across tenants can use it. Otherwise the
+-- planner might look for one tenant's old rows by walking through everyone's.
+CREATE INDEX audit_position ON @schema@.audit ((id + 0));
+CREATE INDEX audit_request ON @schema@.audit (request_id, id);
+CREATE INDEX audit_actor ON @schema@.audit (actor_id, actor_kind, id);
+-- A committed write does not touch this one.
+CREATE INDEX audit_outcome ON @schema@.audit (outcome, id) WHERE outcome <> 'committed';
 
 CREATE TABLE @schema@.outbox (
 	id         bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
@@ -137,8 +134,3 @@ INSERT INTO @schema@.grants VALUES
 	('TABLE', 'outbox', '{SELECT,INSERT}');
 INSERT INTO @schema@.grants SELECT 'FUNCTION', f, '{EXECUTE}'
 FROM unnest('{refuse_commit,set_up,finish}'::name[]) f;
-
-PERFORM @schema@.apply_grants();
-END
-$migration$;
--- +goose StatementEnd

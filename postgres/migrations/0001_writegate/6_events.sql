@@ -1,13 +1,3 @@
--- +goose Up
--- +goose StatementBegin
-DO $migration$
-BEGIN
-PERFORM pg_advisory_xact_lock(hashtextextended('writegate schema', 0));
-INSERT INTO @schema@.migrations (version) VALUES (6) ON CONFLICT DO NOTHING;
-IF NOT FOUND THEN
-	RETURN;
-END IF;
-
 -- One row. A new channel begins at channel_floor, which is at or above the last
 -- position of every forgotten one. What had committed by drained_at is numbered.
 CREATE TABLE @schema@.relay (
@@ -264,8 +254,3 @@ INSERT INTO @schema@.grants VALUES
 	('TABLE', 'sinks', '{}'),
 	('TABLE', 'deliveries', '{}'),
 	('FUNCTION', 'read_channels', '{EXECUTE}');
-
-PERFORM @schema@.apply_grants();
-END
-$migration$;
--- +goose StatementEnd

@@ -1,21 +1,3 @@
--- +goose Up
--- +goose StatementBegin
-DO $migration$
-BEGIN
-PERFORM pg_advisory_xact_lock(hashtextextended('writegate schema', 0));
--- IF NOT EXISTS would need the right to create schemas even where this one exists.
-IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = (parse_ident('@schema@'))[1]) THEN
-	CREATE SCHEMA @schema@;
-END IF;
-CREATE TABLE IF NOT EXISTS @schema@.migrations (
-	version    integer PRIMARY KEY,
-	applied_at timestamptz NOT NULL DEFAULT now()
-);
-INSERT INTO @schema@.migrations (version) VALUES (1) ON CONFLICT DO NOTHING;
-IF NOT FOUND THEN
-	RETURN;
-END IF;
-
 -- After a local setting ends it reads as '', which must match no row.
 CREATE FUNCTION @schema@.current_tenant() RETURNS text
 LANGUAGE sql STABLE PARALLEL SAFE
@@ -41,7 +23,7 @@ END;
 CREATE TABLE @schema@.restricted_roles (role regrole PRIMARY KEY);
 
 -- What a restricted role may do with each of the gate's objects, and nothing
--- more. A migration adds its rows and calls apply_grants.
+-- more. A migration adds its rows, and ends with apply_grants.
 CREATE TABLE @schema@.grants (
 	kind       text NOT NULL CHECK (kind IN ('TABLE', 'FUNCTION')),
 	object     name NOT NULL,
@@ -222,8 +204,3 @@ BEGIN
 	END IF;
 	PERFORM @schema@.apply_grants();
 END $$;
-
-PERFORM @schema@.apply_grants();
-END
-$migration$;
--- +goose StatementEnd

@@ -1,0 +1,64 @@
+package otelgate
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"go.opentelemetry.io/otel/metric"
+
+	"github.com/writegate/writegate/internal/watch"
+)
+
+// counts are the instruments that finished work adds to.
+type counts struct {
+	durations                        map[watch.Kind]metric.Float64Histogram
+	retries, late, issues, delivered metric.Int64Counter
+}
+
+func newCounts(meter metric.Meter) (*counts, error) {
+	var errs []error
+	duration := func(name, description string) metric.Float64Histogram {
+		h, err := meter.Float64Histogram(name, metric.WithUnit("s"), metric.WithDescription(description),
+			// The SDK's own boundaries are meant for milliseconds.
+			metric.WithExplicitBucketBoundaries(.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 120))
+		errs = append(errs, err)
+		return h
+	}
+	counter := func(name, description string) metric.Int64Counter {
+		c, err := meter.Int64Counter(name, metric.WithDescription(description))
+		errs = append(errs, err)
+		return c
+	}
+	c := &counts{
+		durations: map[watch.Kind]metric.Float64Histogram{
+			watch.Call:     duration("writegate.call.duration", "Calls of actions, until their answer."),
+			watch.Run:      duration("writegate.turn.run.duration", "Runs of turns, until they finish or stop."),
+			watch.Send:     duration("writegate.effect.send.duration", "Attempts to send an effect."),
+			watch.Delivery: duration("writegate.delivery.duration", "Calls of sinks."),
+		},
+		retries:   counter("writegate.call.retries", "Further attempts of a call, after a rollback."),
+		late:      counter("writegate.call.late_settlements", "Calls whose work ended after their answer."),
+		issues:    counter("writegate.call.issues", "Failures after a commit."),
+		delivered: counter("writegate.delivery.events", "Events that a sink accepted."),
+	}
+	return c, errors.Join(errs...)
+}
+
+func (c *counts) record(ctx context.Context, work watch.Work, r watch.Result, took time.Duration) {
+	name, outcome := subject(work), keyOutcome.String(r.Outcome)
+	if duration, ok := c.durations[work.Kind]; ok {
+		duration.Record(ctx, took.Seconds(), metric.WithAttributes(name, outcome))
+	}
+	switch work.Kind {
+	case watch.Retry:
+		c.retries.Add(ctx, 1, metric.WithAttributes(name))
+	case watch.Late:
+		c.late.Add(ctx, 1, metric.WithAttributes(name, outcome))
+	case watch.Delivery:
+		c.delivered.Add(ctx, int64(r.Events), metric.WithAttributes(name))
+	}
+	for _, step := range r.Issues {
+		c.issues.Add(ctx, 1, metric.WithAttributes(name, keyStep.String(step)))
+	}
+}

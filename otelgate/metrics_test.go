@@ -1,0 +1,128 @@
+package otelgate_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	wg "github.com/writegate/writegate"
+	"github.com/writegate/writegate/internal/pgtest"
+	"github.com/writegate/writegate/internal/rig"
+)
+
+func TestCallsAreCountedByOutcomeAndNotByTenant(t *testing.T) {
+	l := newLab(t)
+	l.config.NoBacklog = true
+	tries := 0
+	write := l.action(l.node(rig.SQLite(t), wg.Config{}), wg.Spec[string, string]{
+		Name: "write", Retry: wg.Retry{If: func(error) bool { return true }},
+		Execute: func(_ context.Context, c *wg.Call, _ string) (string, error) {
+			if tries++; tries < 3 {
+				return "", errors.New("once more")
+			}
+			c.AfterCommit(func(context.Context) error { return errors.New("afterwards") })
+			return "", nil
+		},
+	})
+	for i := range 5 {
+		for _, in := range []string{"a", "a", "b"} {
+			_, _ = write.Do(t.Context(), wg.Request{Actor: wg.User(fmt.Sprint(i)), Tenant: fmt.Sprint(i), IdempotencyKey: "k"}, in)
+		}
+	}
+	rig.Equal(t, "series", l.series(), map[string]float64{
+		"call.duration{action=write,outcome=ok}":                   5,
+		"call.duration{action=write,outcome=replayed}":             5,
+		"call.duration{action=write,outcome=idempotency_conflict}": 5,
+		"call.retries{action=write}":                               2,
+		"call.issues{action=write,step=after_commit}":              5,
+	})
+}
+
+func TestALateSettlementIsCountedApartFromItsCall(t *testing.T) {
+	l := newLab(t)
+	ctx, leave := context.WithCancel(t.Context())
+	answered := make(chan struct{})
+	write := l.action(l.node(rig.SQLite(t), wg.Config{LateLimit: rig.Patience}), wg.Spec[string, string]{
+		Name: "write", Execute: func(context.Context, *wg.Call, string) (string, error) {
+			leave()
+			<-answered
+			return "", nil
+		},
+	})
+	_, _ = write.Do(ctx, wg.Request{Actor: caller.Actor, Tenant: "acme", IdempotencyKey: "k"}, "")
+	close(answered)
+	l.reaches("call.late_settlements{action=write,outcome=ok}", 1)
+	l.reaches("call.duration{action=write,outcome=deadline_exceeded}", 1)
+	l.find("action write > late settlement")
+}
+
+func TestBreakersAreCountedUnderTheirAction(t *testing.T) {
+	l := newLab(t)
+	gate := l.node(rig.SQLite(t), wg.Config{})
+	failure := errors.New("down")
+	define := func(name string, pause time.Duration) *wg.Action[string, string] {
+		return l.action(gate, wg.Spec[string, string]{
+			Name: name, Breaker: wg.Breaker[string]{Faults: 1, Pause: pause, Key: func(_ *wg.Call, in string) string { return in }},
+			Execute: func(context.Context, *wg.Call, string) (string, error) { return "", failure },
+		})
+	}
+	slow, quick := define("slow", time.Hour), define("quick", time.Millisecond)
+	for _, key := range []string{"a", "b"} {
+		_, _ = slow.Do(t.Context(), caller, key)
+	}
+	_, _ = quick.Do(t.Context(), caller, "a")
+	l.reaches("breakers{breaker=action slow,state=open}", 2)
+	l.reaches("breakers{breaker=action quick,state=half_open}", 1)
+	failure = nil
+	_, err := quick.Do(t.Context(), caller, "a")
+	rig.Must(t, err)
+	l.reaches("breakers{breaker=action quick,state=half_open}", 0)
+}
+
+func TestGaugesShowWhatWaits(t *testing.T) {
+	rig.Each(t, func(t *testing.T, s rig.Site) {
+		l := newLab(t)
+		gate := l.node(s, withSink(sinkFunc(func(context.Context, wg.Message) error { return wg.ErrUndeliverable })))
+		notify, err := wg.DefineTurn(gate, wg.TurnSpec[int, int]{Name: "notify", Run: func(ctx context.Context, turn *wg.Turn, _ int) (int, error) {
+			return wg.Perform(ctx, turn, "mail", wg.Effect[int]{Send: func(context.Context, wg.Attempt) (int, error) { return 0, errors.New("no reply") }})
+		}})
+		rig.Must(t, err)
+		_, err = notify.StartAlone(t.Context(), "acme", 0, wg.StartOptions{})
+		rig.Must(t, err)
+		_, err = l.action(gate, wg.Spec[string, string]{Name: "write", Execute: echo, Events: oneEvent}).Do(t.Context(), caller, "")
+		rig.Must(t, err)
+		l.reaches("turns{state=pending}", 1)
+		l.reaches("outbox.backlog{}", 1)
+		l.reaches("effects.in_doubt{}", 0)
+		rig.Equal(t, "both have an age", min(l.series()["turn.backlog.age{}"], l.series()["outbox.backlog.age{}"]) > 0, true)
+
+		l.run(gate)
+		l.reaches("effects.in_doubt{}", 1)
+		l.reaches("effect.send.duration{outcome=unknown,turn=notify}", 1)
+		l.reaches("turn.backlog.age{}", 0)
+		l.reaches("outbox.backlog{}", 0)
+		l.reaches("sink.parked{sink=bus}", 1)
+		l.reaches("sink.backlog{sink=bus}", 1)
+		l.reaches("delivery.duration{outcome=error,sink=bus}", 1)
+		rig.Equal(t, "the sink's backlog has an age", l.series()["sink.backlog.age{sink=bus}"] > 0, true)
+	})
+}
+
+func TestTheOtherMetricsOutlastTheBacklogsQueries(t *testing.T) {
+	restricted, down := rig.Postgres(t), rig.Postgres(t)
+	restricted.OwnerURL = ""
+	proxy := pgtest.NewProxy(t, down.OwnerURL)
+	down.OwnerURL = proxy.URL
+	for site, warns := range map[rig.Site]bool{restricted: false, down: true} {
+		l, log := newLab(t), &rig.Log{}
+		proxy.Up()
+		_, err := l.action(l.node(site, wg.Config{Logger: log.Logger()}), wg.Spec[string, string]{Name: "write", Execute: echo}).Do(t.Context(), caller, "")
+		rig.Must(t, err)
+		proxy.Down()
+		rig.Equal(t, "series", l.series(), map[string]float64{"call.duration{action=write,outcome=ok}": 1})
+		rig.Equal(t, "warned", strings.Contains(log.String(), "cannot measure"), warns)
+	}
+}

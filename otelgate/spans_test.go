@@ -1,0 +1,114 @@
+package otelgate_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+
+	"go.opentelemetry.io/otel/codes"
+
+	wg "github.com/writegate/writegate"
+	"github.com/writegate/writegate/internal/rig"
+	"github.com/writegate/writegate/otelgate"
+)
+
+func TestATraceFollowsAWriteToAnotherNode(t *testing.T) {
+	rig.Each(t, func(t *testing.T, s rig.Site) {
+		l := newLab(t)
+		front := l.node(s, wg.Config{})
+		back := l.node(s, withSink(sinkFunc(func(ctx context.Context, m wg.Message) error { l.mark(ctx, m.Name); return nil })))
+		spec := wg.TurnSpec[string, string]{Name: "notify", Run: func(ctx context.Context, turn *wg.Turn, _ string) (string, error) {
+			if _, err := wg.Perform(ctx, turn, "mail 7", wg.Effect[int]{Send: func(ctx context.Context, _ wg.Attempt) (int, error) {
+				l.mark(ctx, "smtp")
+				return 0, nil
+			}}); err != nil {
+				return "", err
+			}
+			return wg.TxStep(ctx, turn, "save", func(context.Context, wg.DB) (string, error) {
+				return "", turn.Emit(wg.Event{Name: "saved", Channel: "c"})
+			})
+		}}
+		notify, err := wg.DefineTurn(front, spec)
+		rig.Must(t, err)
+		_, err = wg.DefineTurn(back, spec)
+		rig.Must(t, err)
+		write := l.action(front, wg.Spec[string, string]{
+			Name: "write", Events: oneEvent, Lease: &wg.Lease[string]{Key: func(*wg.Call, string) string { return "k" }},
+			Execute: func(ctx context.Context, c *wg.Call, in string) (string, error) {
+				l.mark(ctx, "sql")
+				return notify.Start(ctx, c, in, wg.StartOptions{})
+			},
+		})
+		ctx, request := l.tracer.Start(t.Context(), "request")
+		res, err := write.Do(ctx, caller, "")
+		request.End()
+		rig.Must(t, err)
+		l.run(back)
+
+		const call, run = "request > action write", "request > action write > transact > turn notify"
+		for _, stage := range []string{"browser", "identify", "permit", "admit", "exclude", "transact > sql", "transact > deliver bus > written"} {
+			l.find(call + " > " + stage)
+		}
+		l.find(run + " > send > smtp")
+		l.find(run + " > step > deliver bus > saved")
+		rig.Equal(t, "the call", spell(l.find(call).Attributes()...), "action=write,outcome=ok,request_id="+res.Meta.RequestID+",stage=transact,tenant=acme")
+		rig.Equal(t, "the send", spell(l.find(run+" > send").Attributes()...), `outcome=sent,step=mail 7,tenant=acme,turn=notify,turn_id=`+res.Value)
+		l.reaches("turn.run.duration{outcome=done,turn=notify}", 1)
+		l.reaches("delivery.events{sink=bus}", 2)
+	})
+}
+
+type batchSink struct{ sinkFunc }
+
+func (batchSink) PublishBatch(_ context.Context, batch []wg.Message) (int, error) {
+	return len(batch), nil
+}
+
+func TestABatchLinksToEachOfItsWrites(t *testing.T) {
+	l := newLab(t)
+	gate := l.node(rig.SQLite(t), withSink(batchSink{}))
+	for _, name := range []string{"first", "second"} {
+		_, err := l.action(gate, wg.Spec[string, string]{Name: name, Execute: echo, Events: oneEvent}).Do(t.Context(), caller, "")
+		rig.Must(t, err)
+	}
+	l.run(gate)
+	links := l.find("action first > transact > deliver bus").Links()
+	rig.Equal(t, "links", len(links), 1)
+	rig.Equal(t, "its span", links[0].SpanContext.SpanID(), l.find("action second > transact").SpanContext().SpanID())
+}
+
+func TestWorkFromAnUntracedNodeBeginsATrace(t *testing.T) {
+	l, site := newLab(t), rig.SQLite(t)
+	_, err := l.action(site.Gate(t, wg.Config{}), wg.Spec[string, string]{Name: "write", Execute: echo, Events: oneEvent}).Do(t.Context(), caller, "")
+	rig.Must(t, err)
+	l.run(l.node(site, withSink(batchSink{})))
+	rig.Equal(t, "has a parent", l.find("deliver bus").Parent().IsValid(), false)
+}
+
+func TestOnlyAFaultIsAnErrorAndItsTextStaysOut(t *testing.T) {
+	l := newLab(t)
+	gate := l.node(rig.SQLite(t), wg.Config{})
+	for name, want := range map[string]struct {
+		err    error
+		status codes.Code
+	}{"refusal": {wg.Invalid("password", "hunter2"), codes.Unset}, "fault": {errors.New("hunter2"), codes.Error}} {
+		_, _ = l.action(gate, wg.Spec[string, string]{Name: name, Execute: func(context.Context, *wg.Call, string) (string, error) {
+			return "", want.err
+		}}).Do(t.Context(), caller, "hunter2")
+		rig.Equal(t, name, l.find("action "+name).Status().Code, want.status)
+	}
+	for _, s := range l.spans.Ended() {
+		if text := fmt.Sprint(s.Name(), spell(s.Attributes()...), s.Status(), s.Events(), l.series()); strings.Contains(text, "hunter2") {
+			t.Errorf("the secret is in %s", text)
+		}
+	}
+}
+
+func TestInstrumentNeedsAFreshGate(t *testing.T) {
+	_, err := otelgate.Instrument(newLab(t).node(rig.SQLite(t), wg.Config{}), otelgate.Config{})
+	rig.Says(t, err, "already")
+	_, err = otelgate.Instrument(nil, otelgate.Config{})
+	rig.Says(t, err, "needs a gate")
+}
