@@ -34,12 +34,6 @@ type LoginConfig struct {
 	// OnError, if set, answers a failed login in place of the built-in page. The
 	// error is ErrDeclined, ErrExpired, ErrForged, OnLogin's or a retryable one.
 	OnError func(http.ResponseWriter, *http.Request, error)
-
-	// These four are ignored, since the gate's own apply. Do not set them.
-	Store       writegate.Store
-	Secrets     []string
-	Environment writegate.Environment
-	Logger      *slog.Logger
 }
 
 // Login logs browsers in through Discord, as writegate.User with their Discord id,

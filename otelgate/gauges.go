@@ -10,6 +10,7 @@ import (
 
 	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/backstage"
+	"github.com/writegate/writegate/internal/driver"
 	"github.com/writegate/writegate/operator"
 )
 
@@ -77,7 +78,7 @@ func (g *gauges) observeBacklog(ctx context.Context, o metric.Observer) {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	err := errors.Join(g.observeTurns(ctx, o), g.observeEvents(ctx, o))
-	if err != nil && !errors.Is(err, writegate.CodeOwnerRequired) {
+	if err != nil && !errors.Is(err, driver.ErrNoOwner) {
 		g.gate.Log.WarnContext(ctx, "writegate: cannot measure the backlog", "error", err)
 	}
 }

@@ -2,17 +2,18 @@
 # How the tests are compiled. Sourced by scripts/test, and by .ci/run so that the
 # linter finds the same packages in the build cache.
 
-# Generated code from others is compiled without the race detector's checks, which
-# would make SQLite ten times slower. No test binary keeps debug tables anyway.
-race=(-race -tags=servers -gcflags=all=-dwarf=false)
-for generated in modernc.org/sqlite/lib modernc.org/libc/...; do
-	race+=("-gcflags=$generated=-race=false -dwarf=false")
-done
-# These come with the frameworks and are huge and hardly run, so not worth optimising.
-for generated in github.com/chromedp/cdproto/... github.com/ugorji/go/codec github.com/molecule-man/go-brrr/... \
+# No test binary keeps debug tables anyway, and Gin's MessagePack is huge and unused.
+race=(-race "-tags=servers,nomsgpack" -gcflags=all=-dwarf=false)
+# These are others' and mostly generated. The race detector's checks would make SQLite
+# ten times slower, and the rest slow to compile. Do not add -N: of two copies of generic
+# code the linker takes the larger, and an unchecked sync.Map reports false races.
+for unchecked in modernc.org/sqlite/lib modernc.org/libc/... github.com/chromedp/cdproto/... github.com/molecule-man/go-brrr/... \
 	github.com/quic-go/... go.mongodb.org/... github.com/goccy/... google.golang.org/protobuf/...; do
-	race+=("-gcflags=$generated=-race=false -dwarf=false -N -l")
+	race+=("-gcflags=$unchecked=-race=false -dwarf=false")
 done
+
+# Trades memory for time, in the compiler, the linker, the linter and the tests.
+collect_at=400
 
 # join_modules DIR makes DIR a workspace of every module. One go command there keeps
 # the processors busy, where one for each module would wait for its slowest test.
@@ -29,7 +30,7 @@ join_modules() {
 compile_ahead() {
 	set -m
 	(
-		export GOGC=400 # Trades the compiler's memory for time.
+		export GOGC=$collect_at
 		go list -C "$1" "${race[@]}" -export -deps -test work
 		CGO_ENABLED=0 go list -C "$root" -export ./cmd/writegate
 	) </dev/null >/dev/null 2>&1 &

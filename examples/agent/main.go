@@ -46,12 +46,12 @@ func run(ctx context.Context, out io.Writer) (err error) {
 	if err != nil {
 		return err
 	}
-	stopped := make(chan error, 1)
-	go func() { stopped <- gate.Run(ctx) }()
-	defer func(ctx context.Context) { err = errors.Join(err, gate.Shutdown(ctx), <-stopped) }(ctx)
-
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
+	stopped := make(chan error, 1)
+	go func() { stopped <- gate.Run(ctx) }()
+	defer func() { err = errors.Join(err, gate.Shutdown(ctx), <-stopped) }()
+
 	// The second message waits for the first, also while that waits for its approval.
 	var last string
 	for i, text := range []string{"Please refund order 7.", "Thanks!"} {

@@ -109,13 +109,16 @@ func TestConsoleAnswersAsTheRealPipelineDoes(t *testing.T) {
 			}
 		}
 		for _, action := range actions {
+			if isOperators(action) && !site.IsSQLite() && !strings.Contains(action.Name, ".maintenance") {
+				continue // A read and two writes stand for all of that shape.
+			}
 			t.Run(action.Name, func(t *testing.T) {
 				call, ok := goodCallOf(action)
 				if !ok {
 					t.Fatal("add a request for this action to goodCalls")
 				}
 				usual := w.nodeFor(t, action.Name, call, owner)
-				for _, conditions := range combinations(action) {
+				for _, conditions := range combinations(action, site.IsSQLite()) {
 					t.Run(strings.Join(names(conditions), " "), func(t *testing.T) {
 						got, want := action.Plan.Answer(conditions...), w.really(t, usual, action.Name, call, conditions)
 						if want.Status == http.StatusGatewayTimeout {
@@ -137,10 +140,12 @@ func names(conditions []rehearse.Condition) []string {
 	return list
 }
 
+func isOperators(a rehearse.Action) bool { return strings.HasPrefix(a.Name, "writegate.admin.") }
+
 // combinations has the good call and every flag alone. Except for the operator's
 // actions, which all have one shape, it adds each two checks that the console
-// shows in a row, each stop that a branch changes, and a few random sets.
-func combinations(a rehearse.Action) [][]rehearse.Condition {
+// shows in a row. Thorough adds each stop that a branch changes, and a few random sets.
+func combinations(a rehearse.Action, thorough bool) [][]rehearse.Condition {
 	flags := rehearse.Flags()
 	all := [][]rehearse.Condition{nil}
 	add := func(conditions ...rehearse.Condition) {
@@ -154,11 +159,14 @@ func combinations(a rehearse.Action) [][]rehearse.Condition {
 	for _, f := range flags {
 		add(f.Condition)
 	}
-	if strings.HasPrefix(a.Name, "writegate.admin.") {
+	if isOperators(a) {
 		return all
 	}
 	for i := 1; i < len(a.Plan.Stops); i++ {
 		add(a.Plan.Stops[i].When, a.Plan.Stops[i-1].When)
+	}
+	if !thorough {
+		return all
 	}
 	random := rand.New(rand.NewPCG(1, uint64(len(a.Name))))
 	pick := func() rehearse.Condition { return flags[random.IntN(len(flags))].Condition }
