@@ -65,19 +65,24 @@ func (w *watcher) Adopt(into, from context.Context) context.Context {
 	return trace.ContextWithSpan(into, trace.SpanFromContext(from))
 }
 
-// continued makes background work the child of its first origin, with links to the
-// others. Without one it begins a trace: a span around Gate.Run would never end.
+// continued makes background work the child of its first sampled origin, with links to
+// the others: under an unsampled parent a batch would be missing from all their traces.
+// Without an origin it begins a trace, since a span around Gate.Run would never end.
 func continued(ctx context.Context, work watch.Work) (context.Context, []trace.SpanStartOption) {
 	if work.Kind != watch.Run && work.Kind != watch.Delivery {
 		return ctx, nil
 	}
-	var origins []trace.Link
+	var sampled, unsampled []trace.Link
 	for _, stored := range slices.Compact(work.Origins) {
 		origin := trace.LinkFromContext(propagation.TraceContext{}.Extract(context.Background(), propagation.MapCarrier{traceparent: stored}))
-		if origin.SpanContext.IsValid() && len(origins) <= maxLinks {
-			origins = append(origins, origin)
+		if origin.SpanContext.IsSampled() {
+			sampled = append(sampled, origin)
+		} else if origin.SpanContext.IsValid() {
+			unsampled = append(unsampled, origin)
 		}
 	}
+	origins := slices.Concat(sampled, unsampled)
+	origins = origins[:min(len(origins), 1+maxLinks)]
 	consumer := trace.WithSpanKind(trace.SpanKindConsumer)
 	if len(origins) == 0 {
 		return ctx, []trace.SpanStartOption{consumer, trace.WithNewRoot()}

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/trace"
 
 	wg "github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/rig"
@@ -77,6 +78,20 @@ func TestABatchLinksToEachOfItsWrites(t *testing.T) {
 	links := l.find("action first > transact > deliver bus").Links()
 	rig.Equal(t, "links", len(links), 1)
 	rig.Equal(t, "its span", links[0].SpanContext.SpanID(), l.find("action second > transact").SpanContext().SpanID())
+}
+
+func TestABatchIsTracedIfAnyOfItsWritesWas(t *testing.T) {
+	l := newLab(t)
+	gate := l.node(rig.SQLite(t), withSink(batchSink{}))
+	write := l.action(gate, wg.Spec[string, string]{Name: "write", Execute: echo, Events: oneEvent})
+	unsampled := trace.ContextWithSpanContext(t.Context(), trace.NewSpanContext(trace.SpanContextConfig{TraceID: trace.TraceID{1}, SpanID: trace.SpanID{1}}))
+	for _, ctx := range []context.Context{unsampled, t.Context()} {
+		_, err := write.Do(ctx, caller, "")
+		rig.Must(t, err)
+	}
+	l.run(gate)
+	l.reaches("delivery.events{sink=bus}", 2)
+	rig.Equal(t, "links", len(l.find("action write > transact > deliver bus").Links()), 1)
 }
 
 func TestWorkFromAnUntracedNodeBeginsATrace(t *testing.T) {
