@@ -21,9 +21,13 @@ import (
 	"github.com/writegate/writegate/internal/watch"
 )
 
-// Store is a database opened by package sqlite or postgres. It can be passed
-// along, but neither called nor implemented.
-type Store interface{ driver.Sealed }
+// Store is a database opened by package sqlite or postgres. No other package can
+// implement it.
+type Store interface {
+	// Close releases the database. A gate never calls it; do so after Gate.Shutdown.
+	Close() error
+	driver.Sealed
+}
 
 // Gate runs actions on a store. It is safe for concurrent use.
 type Gate struct {

@@ -95,5 +95,9 @@ func NewSeal(s Store) Seal { return Seal{s} }
 
 func (s Seal) unseal() Store { return s.store }
 
+// Close does nothing, since a bare Seal wraps a store that someone else has opened.
+// The public stores have a Close of their own.
+func (Seal) Close() error { return nil }
+
 // Unseal reveals the store.
 func Unseal(s Sealed) Store { return s.unseal() }
