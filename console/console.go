@@ -48,12 +48,11 @@ func Everyone(*http.Request) bool { return true }
 type console struct {
 	gate *writegate.Gate
 	site *pagekit.Site
-	deny writegate.Code
 	// admit returns why a request is refused, or nil.
 	admit func(http.ResponseWriter, *http.Request) *writegate.Error
 
-	mu        sync.Mutex
-	described map[string]rehearse.Action
+	mu         sync.Mutex
+	repertoire *rehearse.Repertoire
 }
 
 // New returns the console for gate's actions, those defined later included. It
@@ -67,7 +66,7 @@ func New(gate *writegate.Gate, o Config) (_ http.Handler, err error) {
 	}
 	c := &console{
 		gate: gate, site: pagekit.New(files, pagekit.Nowhere, template.FuncMap{"phrases": phrases}),
-		deny: cmp.Or(o.DenyCode, "your_deny_code"), described: map[string]rehearse.Action{},
+		repertoire: rehearse.NewRepertoire(cmp.Or(o.DenyCode, "your_deny_code")),
 	}
 	if o.Allow != nil {
 		c.admit = admitIf(o.Allow)
@@ -140,20 +139,14 @@ func (c *console) render(w http.ResponseWriter, r *http.Request, host outline.Ga
 	})
 }
 
-// describe rehearses each action once, since nothing can alter it.
-func (c *console) describe(host outline.Gate) ([]rehearse.Action, error) {
+func (c *console) describe(host outline.Gate) (_ []rehearse.Action, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	actions := make([]rehearse.Action, len(host.Actions))
 	for i, a := range host.Actions {
-		if _, ok := c.described[a.Name]; !ok {
-			action, err := rehearse.Describe(host, a, c.deny)
-			if err != nil {
-				return nil, err
-			}
-			c.described[a.Name] = action
+		if actions[i], err = c.repertoire.Describe(host, a); err != nil {
+			return nil, err
 		}
-		actions[i] = c.described[a.Name]
 	}
 	return actions, nil
 }

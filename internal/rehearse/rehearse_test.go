@@ -92,8 +92,9 @@ func TestPlansAnswerAnyCombinationAndTouchNothing(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			gate := host(t, config)
 			rig.Equal(t, "actions", len(gate.Actions), len(shapes))
+			repertoire := NewRepertoire("no")
 			for _, a := range gate.Actions {
-				described, err := Describe(gate, a, "no")
+				described, err := repertoire.Describe(gate, a)
 				rig.Must(t, err)
 				theatre, err := newTheatre(config, a, "no")
 				rig.Must(t, err)
@@ -122,7 +123,19 @@ func someConditions(random *rand.Rand) (chosen []Condition) {
 
 func TestMessagesAreTheApplications(t *testing.T) {
 	gate := host(t, writegate.Config{Messages: map[string]map[writegate.Code]string{"en": {"no": "Ask a manager."}}})
-	described, err := Describe(gate, gate.Actions[0], "no")
+	described, err := NewRepertoire("no").Describe(gate, gate.Actions[0])
 	rig.Must(t, err)
 	rig.Equal(t, "a denial", described.Plan.Answer(PermissionDeny), Outcome{Stage: "permit", Code: "no", Status: 403, Message: "Ask a manager."})
+}
+
+func TestOnlyActionsWithTheSameSettingsShareARehearsal(t *testing.T) {
+	one, other := host(t, writegate.Config{}), host(t, writegate.Config{})
+	for i, a := range one.Actions {
+		for j, b := range other.Actions {
+			b.Spec.(*hostSpec).Name = "renamed"
+			rig.Equal(t, a.Name+" shares with "+b.Name, shapeOf(a) == shapeOf(b), i == j)
+		}
+	}
+	other.Actions[0].Spec.(*hostSpec).Authorize = writegate.Anyone[touchy]
+	rig.Equal(t, "it shares with one for anyone", shapeOf(one.Actions[0]) == shapeOf(other.Actions[0]), false)
 }

@@ -29,9 +29,34 @@ type Action struct {
 	Plan   Plan   `json:"plan"`
 }
 
-// Describe rehearses one of a gate's actions. deny stands for the code with which
-// its Authorize refuses.
-func Describe(host outline.Gate, a outline.Action, deny writegate.Code) (Action, error) {
+// A Repertoire describes the actions of one gate. It rehearses each shape of action
+// once, since that takes hundreds of calls. It is not safe for concurrent use.
+type Repertoire struct {
+	deny    writegate.Code
+	byShape map[string]Action
+}
+
+// NewRepertoire takes the code that stands for any refusal by an Authorize.
+func NewRepertoire(deny writegate.Code) *Repertoire {
+	return &Repertoire{deny, map[string]Action{}}
+}
+
+// Describe returns what the console says about a.
+func (r *Repertoire) Describe(host outline.Gate, a outline.Action) (_ Action, err error) {
+	shape := shapeOf(a)
+	described, known := r.byShape[shape]
+	if !known {
+		if described, err = rehearse(host, a, r.deny); err != nil {
+			return Action{}, err
+		}
+		r.byShape[shape] = described
+	}
+	described.Name, described.Badges, described.Facts = a.Name, badges(a), facts(a)
+	return described, nil
+}
+
+// rehearse finds the parts of a description that take calls.
+func rehearse(host outline.Gate, a outline.Action, deny writegate.Code) (Action, error) {
 	t, err := newTheatre(host.Config.(writegate.Config), a, deny)
 	if err != nil {
 		return Action{}, fmt.Errorf("rehearsing %s: %w", a.Name, err)
@@ -41,7 +66,7 @@ func Describe(host outline.Gate, a outline.Action, deny writegate.Code) (Action,
 	for _, f := range Flags() {
 		conditions = append(conditions, f.Condition)
 	}
-	return Action{a.Name, t.describeCaller(a), badges(a), facts(a), remembering(t.play).plan(conditions)}, nil
+	return Action{Caller: t.describeCaller(a), Plan: remembering(t.play).plan(conditions)}, nil
 }
 
 func remembering(try trial) trial {
