@@ -21,6 +21,10 @@ const (
 	maxWait = 2 * time.Second
 	// perSecond is Discord's global limit for one caller.
 	perSecond = 50
+	// Discord bans an address after 10,000 refusals in banWindow. One caller stops at
+	// maxRefusals, which leaves room for other callers and nodes at that address.
+	maxRefusals = 2000
+	banWindow   = 10 * time.Minute
 )
 
 // limitError says that a request was not made, or was refused, for a rate limit.
@@ -32,6 +36,9 @@ func (e *limitError) Error() string {
 
 // bucketKey has only a caller for that caller's global limit.
 type bucketKey struct{ caller, bucket, major string }
+
+// refusalsOf names the window that a caller's refusals use up, not its requests.
+func refusalsOf(r request) bucketKey { return bucketKey{caller: r.caller, major: "refusals"} }
 
 // window is what is left of a limit until it resets.
 type window struct {
@@ -93,7 +100,7 @@ func (l *limits) take(r request, now time.Time) time.Duration {
 	}
 	keys := []bucketKey{global, l.key(r)}
 	var pause time.Duration
-	for _, key := range keys {
+	for _, key := range append(keys, refusalsOf(r)) {
 		if w := l.windows[key]; w.remaining <= 0 {
 			pause = max(pause, w.reset.Sub(now))
 		}
@@ -111,6 +118,9 @@ func (l *limits) learn(r request, a httponce.Answer) time.Duration {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	now := time.Now()
+	if countsTowardsBan(a) {
+		l.countRefusal(refusalsOf(r), now)
+	}
 	if bucket := a.Header.Get("X-RateLimit-Bucket"); bucket != "" {
 		l.buckets[r.route] = bucket
 	}
@@ -133,6 +143,20 @@ func (l *limits) learn(r request, a httponce.Answer) time.Duration {
 	pause := cmp.Or(httponce.Seconds(body.RetryAfter), a.RetryAfter(), time.Second)
 	l.tighten(key, window{0, now.Add(pause)}, now)
 	return pause
+}
+
+func countsTowardsBan(a httponce.Answer) bool {
+	return a.Status == http.StatusUnauthorized || a.Status == http.StatusForbidden ||
+		a.Status == http.StatusTooManyRequests && a.Header.Get("X-RateLimit-Scope") != "shared"
+}
+
+// countRefusal needs the lock.
+func (l *limits) countRefusal(key bucketKey, now time.Time) {
+	w := l.windows[key]
+	if !w.reset.After(now) {
+		w = window{maxRefusals, now.Add(banWindow)}
+	}
+	l.windows[key] = window{w.remaining - 1, w.reset}
 }
 
 // tighten never loosens a running window, because answers arrive out of order.

@@ -42,6 +42,21 @@ func TestAProxys429PausesEveryRoute(t *testing.T) {
 	rig.Equal(t, "another route waits", l.take(request{route: "b"}, time.Now()) > time.Minute, true)
 }
 
+func TestACallerStopsBeforeItsRefusalsGetTheAddressBanned(t *testing.T) {
+	l, bot := newLimits(), request{caller: "bot", route: "a"}
+	for i := range maxRefusals - 1 {
+		l.learn(bot, httponce.Answer{Status: []int{401, 403}[i%2]})
+	}
+	l.learn(bot, httponce.Answer{Status: 404})
+	l.learn(bot, httponce.Answer{Status: 429, Header: http.Header{"X-Ratelimit-Scope": {"shared"}}})
+	soon := time.Now().Add(time.Minute)
+	rig.Equal(t, "pause before the last", l.take(bot, soon), 0)
+	l.learn(bot, httponce.Answer{Status: 403})
+	rig.Equal(t, "another route waits", l.take(request{caller: "bot", route: "b"}, soon) > time.Minute, true)
+	rig.Equal(t, "pause of another caller", l.take(request{caller: "1"}, soon), 0)
+	rig.Equal(t, "pause after the window", l.take(bot, soon.Add(banWindow)), 0)
+}
+
 func TestOldLimitsAreForgotten(t *testing.T) {
 	l := newLimits()
 	for i := range 1000 {
