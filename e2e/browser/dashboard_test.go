@@ -80,6 +80,26 @@ func TestTwoTabsFollowEachOtherAndKeepWhatWasTyped(t *testing.T) {
 	one.WaitText("#revision", "Revision 3")
 }
 
+func TestAPageCatchesUpThoughItsFirstReadFails(t *testing.T) {
+	t.Parallel()
+	d := demotest.NewSite(t).Start(t)
+	tab := openGuild(t, d, "ada", "Gophers")
+	// The page opens a new stream, the read after it fails, and the pause is cut short.
+	browser.Eval[bool](tab, `{
+		const [send, later] = [fetch, setTimeout];
+		window.fetch = (path, options) => {
+			if (!path.endsWith("/settings") || window.failed) return send(path, options);
+			window.failed = true;
+			window.setTimeout = (run, pause) => later(run, pause / 10);
+			return Promise.reject();
+		};
+		document.getElementById("live").textContent = "Connecting";
+		document.dispatchEvent(new Event("visibilitychange"));
+	}`)
+	tab.WaitText("#live", "Live")
+	rig.Equal(t, "a read failed", browser.Eval[bool](tab, "window.failed"), true)
+}
+
 func TestAFailedFormKeepsItsInputAndMarkupStaysText(t *testing.T) {
 	t.Parallel()
 	d := demotest.NewSite(t).Start(t)

@@ -25,7 +25,13 @@ function connect() {
   stream.addEventListener("reset", reloadSettings);
   stream.addEventListener("open", async () => {
     // This covers the time before the stream began.
-    if (!(await reloadSettings()).ok || stream.readyState !== EventSource.OPEN) return;
+    const { ok } = await reloadSettings();
+    if (stream.readyState !== EventSource.OPEN) return;
+    if (!ok) {
+      // An open stream would never fire this event again.
+      stream.close();
+      return void stream.dispatchEvent(new Event("error"));
+    }
     $("#refused").hidden = true;
     showLive("ok", "Live");
     refreshActivity();
