@@ -47,6 +47,8 @@ func chromium(t testing.TB) context.Context {
 func options(path string) []chromedp.ExecAllocatorOption {
 	return append(chromedp.DefaultExecAllocatorOptions[:],
 		chromedp.ExecPath(path), chromedp.Headless, chromedp.DisableGPU, chromedp.NoFirstRun,
+		// A first start on a loaded machine can outlast the default of 20 seconds.
+		chromedp.WSURLReadTimeout(2*patience),
 		chromedp.Flag("disable-quic", true),
 		chromedp.Flag("disable-background-networking", true),
 		chromedp.Flag("disable-component-update", true),

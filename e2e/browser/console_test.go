@@ -141,17 +141,26 @@ func TestConsoleReadsItsPlansAsGoDoes(t *testing.T) {
 			}
 		}
 	}
+	var got []string
+	// All at once, they could outlast one step's time on a loaded machine.
+	for some := range slices.Chunk(commands, 100) {
+		got = append(got, verdictsOf(t, tab, some)...)
+	}
+	for i, command := range commands {
+		rig.Equal(t, command, got[i], want[i])
+	}
+	rig.Equal(t, "some call reaches a branch", slices.ContainsFunc(commands, func(c string) bool { return strings.Count(c, "--") == 2 }), true)
+}
+
+// verdictsOf runs commands, a minute apart, and returns each one's stage and code.
+func verdictsOf(t *testing.T, tab *browser.Tab, commands []string) []string {
 	list, err := json.Marshal(commands)
 	rig.Must(t, err)
-	got := browser.Eval[[]string](tab, `document.getElementById("output").hidden = true; `+string(list)+`.map(command => {
+	return browser.Eval[[]string](tab, `document.getElementById("output").hidden = true; `+string(list)+`.map(command => {
 		window.now += 60000
 		document.getElementById("command").value = command
 		document.getElementById("prompt").requestSubmit()
 		const { stage, code } = document.querySelector(".answer:first-child .verdict").dataset
 		return stage + " " + code
 	})`)
-	for i, command := range commands {
-		rig.Equal(t, command, got[i], want[i])
-	}
-	rig.Equal(t, "some call reaches a branch", slices.ContainsFunc(commands, func(c string) bool { return strings.Count(c, "--") == 2 }), true)
 }
