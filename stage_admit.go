@@ -118,6 +118,7 @@ func (r *run[In, Out]) askAdmission(ctx context.Context, ask driver.Ask, whole b
 	// Set first: the store may grant the claim and its reply be lost.
 	held := r.holding
 	r.holding = held || !ask.Claim.Empty()
+	asked := time.Now()
 	a, tx, err := r.admitAndConfirm(ctx, ask, begin)
 	if a.Quota != nil {
 		r.noteQuota(a.Quota.Remaining, a.Quota.Reset)
@@ -134,7 +135,7 @@ func (r *run[In, Out]) askAdmission(ctx context.Context, ask driver.Ask, whole b
 	case a.Verdict == driver.Admitted:
 		r.tx, r.admitted, r.call.token = tx, true, a.Token
 		if r.beat != nil {
-			r.beat.Granted()
+			r.beat.Granted(asked)
 		}
 		return nil
 	}

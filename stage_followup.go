@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 
 	"github.com/writegate/writegate/internal/driver"
 	"github.com/writegate/writegate/internal/safely"
@@ -99,11 +100,19 @@ func (r *run[In, Out]) superseded(e *Error, lost, maybeLost bool) *Error {
 		return fail(CodeOwnershipLost, e.Cause)
 	case !r.keyed(), e.Retryable, e.Code == CodeDeadlineExceeded, e.Code == CodeOutcomeUnknown, safely.Panicked(e):
 	case lost:
-		return fail(CodeOwnershipLost, fmt.Errorf("%w; the work then ended with %s", driver.ErrOwnershipLost, string(e.Code)))
+		return fail(CodeOwnershipLost, fmt.Errorf("%w; the work then ended with %s", driver.ErrOwnershipLost, e.forLog()))
 	case maybeLost:
-		return classify(fmt.Errorf("%w: the claim ran out, and the work ended with %s", driver.ErrUnavailable, string(e.Code)))
+		return classify(fmt.Errorf("%w: the claim ran out, and the work ended with %s", driver.ErrUnavailable, e.forLog()))
 	}
 	return e
+}
+
+// forLog leaves out the cause of a refusal, which tends to quote the input.
+func (e *Error) forLog() string {
+	if e.Status < http.StatusInternalServerError {
+		return string(e.Code)
+	}
+	return e.Error()
 }
 
 // letGo releases the claim. If the store cannot be told, the claim runs out by itself.

@@ -74,3 +74,34 @@ func TestARefusalStandsOnlyWhileTheClaimCannotHaveRunOut(t *testing.T) {
 	})
 	refused(t, slow, keyed(alice, "k"), note{}, wg.CodeStoreUnavailable)
 }
+
+// lateReply keeps back the reply to an admission.
+type lateReply struct {
+	unreachable
+	meanwhile func()
+}
+
+func (s lateReply) Admit(ctx context.Context, a driver.Ask, o *driver.TxOptions) (driver.Admission, driver.Tx, error) {
+	defer s.meanwhile()
+	return s.Store.Admit(ctx, a, o)
+}
+
+func TestAClaimCanRunOutBeforeItsGrantArrives(t *testing.T) {
+	t.Parallel()
+	site := rig.SQLite(t)
+	write := spec{Idempotency: &wg.Idempotency[note]{Life: 300 * time.Millisecond}, Transaction: wg.Transaction[note, note]{None: true}}
+	write.Execute = func(_ context.Context, _ *wg.Call, n note) (note, error) { return n, nil }
+	successor, reply := define(t, site.Gate(t, wg.Config{}), write), newPause(t)
+	store := lateReply{unreachable{driver.Unseal(site.Open(t))}, reply.wait}
+	write.Execute = func(_ context.Context, _ *wg.Call, n note) (note, error) { return n, wg.Code("name_taken") }
+	former := define(t, rig.NewGate(t, driver.NewSeal(store), wg.Config{Environment: wg.Development}), write)
+
+	first := start(t.Context(), former, keyed(alice, "k"), note{})
+	reply.await(t)
+	rig.Eventually(t, "the takeover", func() bool {
+		_, err := successor.Do(t.Context(), keyed(alice, "k"), note{})
+		return err == nil
+	})
+	reply.open()
+	rig.Code(t, <-first, wg.CodeStoreUnavailable)
+}

@@ -43,11 +43,12 @@ func Start(s Settings) *Beat {
 	return b
 }
 
-// Granted says that the whole claim is now held.
-func (b *Beat) Granted() {
+// Granted says that the whole claim is held. Its life counts from when it was asked
+// for, since the reply may have been slow.
+func (b *Beat) Granted(asked time.Time) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.held = time.Now()
+	b.held = asked
 }
 
 // Lapsed reports whether a granted claim may have run out by now.

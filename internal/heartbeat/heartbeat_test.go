@@ -26,7 +26,7 @@ func lossOf(t *testing.T, grantAt time.Duration, script string) (at time.Duratio
 			},
 		})
 		time.Sleep(grantAt)
-		b.Granted()
+		b.Granted(time.Now())
 		time.Sleep(time.Duration(len(script))*time.Second + time.Millisecond - grantAt)
 		b.Stop()
 		time.Sleep(time.Hour) // A further renewal would run off the script.
