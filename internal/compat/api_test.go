@@ -134,7 +134,8 @@ func shape(o *types.TypeName) []string {
 		return []string{head + " " + spell(o.Type().Underlying())}
 	}
 	lines := []string{head + " struct"}
-	if types.Comparable(fields) {
+	// Programs compare these two. Other structs may gain a field of any type.
+	if name := spell(o.Type()); (name == "writegate.Actor" || name == "writegate.Resource") && types.Comparable(fields) {
 		lines = append(lines, head+" is comparable")
 	}
 	for i := range fields.NumFields() {

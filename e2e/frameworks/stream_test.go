@@ -1,0 +1,102 @@
+package frameworks_test
+
+import (
+	"bufio"
+	"context"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/coder/websocket"
+	"github.com/gin-gonic/gin"
+	"github.com/go-chi/chi/v5"
+	echo4 "github.com/labstack/echo/v4"
+	"github.com/labstack/echo/v5"
+
+	"github.com/writegate/writegate"
+	"github.com/writegate/writegate/internal/rig"
+	"github.com/writegate/writegate/realtime"
+)
+
+// streamRouters serve h at /rooms/{id}, as docs/frameworks.md does.
+var streamRouters = map[string]func(h http.Handler) http.Handler{
+	"chi": func(h http.Handler) http.Handler {
+		r := chi.NewRouter()
+		r.Method("GET", "/rooms/{id}", h)
+		return r
+	},
+	"gin": func(h http.Handler) http.Handler {
+		r := gin.New()
+		r.GET("/rooms/:id", func(c *gin.Context) {
+			c.Request.SetPathValue("id", c.Param("id"))
+			h.ServeHTTP(c.Writer, c.Request)
+		})
+		return r
+	},
+	"echo4": func(h http.Handler) http.Handler {
+		e := echo4.New()
+		e.GET("/rooms/:id", func(c echo4.Context) error {
+			c.Request().SetPathValue("id", c.Param("id"))
+			return echo4.WrapHandler(h)(c)
+		})
+		return e
+	},
+	"echo5": func(h http.Handler) http.Handler {
+		e := echo.New()
+		e.GET("/rooms/:id", echo.WrapHandler(h))
+		return e
+	},
+}
+
+func TestStreams(t *testing.T) {
+	t.Parallel()
+	type room struct {
+		ID string `path:"id" json:"-"`
+	}
+	gate := rig.SQLite(t).Gate(t, writegate.Config{})
+	go func() { _ = gate.Run(t.Context()) }()
+	caller := writegate.Identity{Actor: writegate.User("u1"), Tenant: "acme"}
+	events, err := writegate.DefineStream(gate, writegate.StreamSpec[room]{
+		Name: "watch", Channel: func(r room) string { return r.ID },
+		Authorize: func(context.Context, *writegate.Call, room, string) error { return nil },
+	})
+	rig.Must(t, err)
+	say, err := writegate.Define(gate, writegate.Spec[string, bool]{
+		Name: "say", Timeout: rig.Patience, Authorize: writegate.Anyone[string],
+		Execute: func(_ context.Context, c *writegate.Call, id string) (bool, error) {
+			return true, c.Emit(writegate.Event{Name: "said", Channel: id, Data: "hello"})
+		},
+	})
+	rig.Must(t, err)
+	hub, err := realtime.NewHub(realtime.Config{})
+	rig.Must(t, err)
+	defer hub.Close()
+	h := realtime.Handle(hub, events).WithAuthenticator(func(*http.Request) (writegate.Identity, error) { return caller, nil })
+
+	for name, route := range streamRouters {
+		t.Run(name, func(t *testing.T) {
+			ctx, cancel := context.WithTimeout(t.Context(), rig.Patience)
+			defer cancel()
+			url := serve(t, route(h)) + "/rooms/" + name
+			req, err := http.NewRequestWithContext(ctx, "GET", url, nil)
+			rig.Must(t, err)
+			sse, err := http.DefaultClient.Do(req)
+			rig.Must(t, err)
+			defer sse.Body.Close()
+			socket, _, err := websocket.Dial(ctx, url, nil)
+			rig.Must(t, err)
+			defer func() { _ = socket.CloseNow() }()
+			_, _, err = socket.Read(ctx) // It is subscribed.
+			rig.Must(t, err)
+
+			_, err = say.Do(ctx, writegate.Request{Actor: caller.Actor, Tenant: caller.Tenant}, name)
+			rig.Must(t, err)
+			_, message, err := socket.Read(ctx)
+			rig.Must(t, err)
+			rig.Equal(t, "the socket got "+string(message), strings.Contains(string(message), `"hello"`), true)
+			for lines := bufio.NewScanner(sse.Body); lines.Text() != `data: "hello"`; {
+				rig.Equal(t, "the SSE stream is open", lines.Scan(), true)
+			}
+		})
+	}
+}
