@@ -17,10 +17,8 @@ linters:
         # Rolling back is the clean-up after an error that is already being reported.
         - (*database/sql.Tx).Rollback
         - (github.com/jackc/pgx/v5.Tx).Rollback
-        # These assert an error, and return it for a closer look.
+        # It asserts an error, and returns it for a closer look.
         - github.com/writegate/writegate/internal/rig.Code
-        - github.com/writegate/writegate/internal/actiontest.refused
-        - github.com/writegate/writegate/internal/actiontest.abandon
     revive:
       rules:
         - name: exported
@@ -35,6 +33,10 @@ linters:
       # Tests leave results open on purpose, and get responses from helpers that close them.
       - path: _test\.go
         linters: [bodyclose, rowserrcheck, sqlclosecheck]
+      # Like rig.Code, these two assert the error that they return.
+      - path: internal/actiontest/.*_test\.go
+        source: ^\s*(refused|abandon)\(
+        linters: [errcheck]
 
 issues:
   max-issues-per-linter: 0

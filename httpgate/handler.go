@@ -13,10 +13,10 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
-	"reflect"
 
 	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/forwarded"
+	"github.com/writegate/writegate/internal/pathvalues"
 )
 
 // Authenticator identifies a caller by a JWT, an API key or a signature. It
@@ -41,12 +41,12 @@ type Handler[In, Out any] struct {
 	decode       Decoder[In]
 	respond      Responder[Out]
 	status       int
-	path         pathValues
+	path         pathvalues.Source
 }
 
 // Handle returns the handler of an action.
 func Handle[In, Out any](action *writegate.Action[In, Out]) Handler[In, Out] {
-	return Handler[In, Out]{action: action, status: http.StatusOK, path: pathValues{names: pathNames(reflect.TypeFor[In]())}}
+	return Handler[In, Out]{action: action, status: http.StatusOK, path: pathvalues.For[In]()}
 }
 
 // WithAuthenticator sets the application's own authenticator.
@@ -76,7 +76,7 @@ func (h Handler[In, Out]) WithStatus(status int) Handler[In, Out] {
 // ServeHTTP runs the action. The body is read before the action's timeout starts,
 // so give the server a ReadTimeout.
 func (h Handler[In, Out]) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	r, giveBack := borrow(h.path.setOn(r))
+	r, giveBack := borrow(h.path.SetOn(r))
 	defer giveBack()
 	res, err := h.action.Serve(r.Context(), h.envelope(r))
 	setMeta(w.Header(), res.Meta, err)

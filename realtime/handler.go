@@ -12,6 +12,7 @@ import (
 	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/httpgate"
 	"github.com/writegate/writegate/internal/forwarded"
+	"github.com/writegate/writegate/internal/pathvalues"
 	"github.com/writegate/writegate/internal/stream"
 )
 
@@ -30,11 +31,12 @@ type Handler[In any] struct {
 	hub          *Hub
 	open         stream.Opener[writegate.Envelope[In], writegate.Meta]
 	authenticate httpgate.Authenticator
+	path         pathvalues.Source
 }
 
 // Handle returns the handler of a stream.
 func Handle[In any](hub *Hub, s *writegate.Stream[In]) Handler[In] {
-	return Handler[In]{hub: hub, open: stream.Unseal[writegate.Envelope[In], writegate.Meta](s)}
+	return Handler[In]{hub: hub, open: stream.Unseal[writegate.Envelope[In], writegate.Meta](s), path: pathvalues.For[In]()}
 }
 
 // WithAuthenticator returns a copy with the application's own authenticator. That
@@ -44,10 +46,17 @@ func (h Handler[In]) WithAuthenticator(a httpgate.Authenticator) Handler[In] {
 	return h
 }
 
+// WithPathValues returns a copy for a router other than http.ServeMux, as
+// [httpgate.Handler.WithPathValues] does.
+func (h Handler[In]) WithPathValues(lookup func(name string) string, e httpgate.Escaping) Handler[In] {
+	h.path = h.path.From(lookup, pathvalues.Escaping(e))
+	return h
+}
+
 // ServeHTTP returns when the stream has ended.
 func (h Handler[In]) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	socket := strings.EqualFold(r.Header.Get("Upgrade"), "websocket")
-	viewer, leave, err := h.admit(w, r, socket)
+	viewer, leave, err := h.admit(w, h.path.SetOn(r), socket)
 	defer leave()
 	switch {
 	case err != nil && !transient(explain(err)):

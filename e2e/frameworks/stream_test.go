@@ -14,45 +14,45 @@ import (
 	"github.com/labstack/echo/v5"
 
 	"github.com/writegate/writegate"
+	"github.com/writegate/writegate/httpgate"
 	"github.com/writegate/writegate/internal/rig"
 	"github.com/writegate/writegate/realtime"
 )
 
+type room struct {
+	ID string `path:"id" json:"-"`
+}
+
 // streamRouters serve h at /rooms/{id}, as docs/frameworks.md does.
-var streamRouters = map[string]func(h http.Handler) http.Handler{
-	"chi": func(h http.Handler) http.Handler {
+var streamRouters = map[string]func(h realtime.Handler[room]) http.Handler{
+	"chi": func(h realtime.Handler[room]) http.Handler {
 		r := chi.NewRouter()
-		r.Method("GET", "/rooms/{id}", h)
+		r.Method("GET", "/rooms/{id}", h.WithPathValues(nil, httpgate.EscapedIfRawPath))
 		return r
 	},
-	"gin": func(h http.Handler) http.Handler {
+	"gin": func(h realtime.Handler[room]) http.Handler {
 		r := gin.New()
 		r.GET("/rooms/:id", func(c *gin.Context) {
-			c.Request.SetPathValue("id", c.Param("id"))
-			h.ServeHTTP(c.Writer, c.Request)
+			h.WithPathValues(c.Param, httpgate.Unescaped).ServeHTTP(c.Writer, c.Request)
 		})
 		return r
 	},
-	"echo4": func(h http.Handler) http.Handler {
+	"echo4": func(h realtime.Handler[room]) http.Handler {
 		e := echo4.New()
 		e.GET("/rooms/:id", func(c echo4.Context) error {
-			c.Request().SetPathValue("id", c.Param("id"))
-			return echo4.WrapHandler(h)(c)
+			return echo4.WrapHandler(h.WithPathValues(c.Param, httpgate.EscapedIfRawPath))(c)
 		})
 		return e
 	},
-	"echo5": func(h http.Handler) http.Handler {
+	"echo5": func(h realtime.Handler[room]) http.Handler {
 		e := echo.New()
-		e.GET("/rooms/:id", echo.WrapHandler(h))
+		e.GET("/rooms/:id", echo.WrapHandler(h.WithPathValues(nil, httpgate.EscapedIfRawPath)))
 		return e
 	},
 }
 
 func TestStreams(t *testing.T) {
 	t.Parallel()
-	type room struct {
-		ID string `path:"id" json:"-"`
-	}
 	gate := rig.SQLite(t).Gate(t, writegate.Config{})
 	go func() { _ = gate.Run(t.Context()) }()
 	caller := writegate.Identity{Actor: writegate.User("u1"), Tenant: "acme"}
@@ -77,7 +77,7 @@ func TestStreams(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), rig.Patience)
 			defer cancel()
-			url := serve(t, route(h)) + "/rooms/" + name
+			url := serve(t, route(h)) + "/rooms/ada%40" + name
 			req, err := http.NewRequestWithContext(ctx, "GET", url, nil)
 			rig.Must(t, err)
 			sse, err := http.DefaultClient.Do(req)
@@ -89,7 +89,7 @@ func TestStreams(t *testing.T) {
 			_, _, err = socket.Read(ctx) // It is subscribed.
 			rig.Must(t, err)
 
-			_, err = say.Do(ctx, writegate.Request{Actor: caller.Actor, Tenant: caller.Tenant}, name)
+			_, err = say.Do(ctx, writegate.Request{Actor: caller.Actor, Tenant: caller.Tenant}, "ada@"+name)
 			rig.Must(t, err)
 			_, message, err := socket.Read(ctx)
 			rig.Must(t, err)

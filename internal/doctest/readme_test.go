@@ -50,7 +50,7 @@ func TestTheREADMEsProgramReplays(t *testing.T) {
 	rig.Must(t, os.Mkdir(app, 0o700))
 	rig.Must(t, os.Symlink(checkout, filepath.Join(home, "writegate")))
 	rig.Must(t, os.WriteFile(filepath.Join(app, "main.go"), []byte(block(t, "package main")), 0o600))
-	sh(t, app, "go mod init example.com/app\n"+block(t, "go work")+"go build -o app .")
+	sh(t, app, "go mod init example.com/app\n"+block(t, "go mod edit")+"go build -o app .")
 
 	free, err := net.Listen("tcp", "127.0.0.1:0")
 	rig.Must(t, err)

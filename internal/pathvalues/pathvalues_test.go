@@ -1,12 +1,10 @@
-package httpgate
+package pathvalues
 
 import (
-	"context"
 	"net/http"
 	"net/http/httptest"
 	"reflect"
 	"testing"
-	"time"
 
 	"github.com/writegate/writegate/internal/rig"
 )
@@ -42,27 +40,9 @@ func TestPathValuesAreDecodedOnce(t *testing.T) {
 		r := httptest.NewRequest(http.MethodGet, c.target, nil)
 		r.SetPathValue("id", c.given)
 		for _, lookup := range []func(string) string{nil, func(string) string { return c.given }} {
-			got := pathValues{[]string{"id", "id"}, lookup, c.escaping}.setOn(r)
+			got := Source{[]string{"id", "id"}, lookup, c.escaping}.SetOn(r)
 			rig.Equal(t, c.target, got.PathValue("id"), c.want)
 			rig.Equal(t, "the router's own value", r.PathValue("id"), c.given)
 		}
 	}
-}
-
-func TestABorrowedContextLosesItsValuesButNotItsEnd(t *testing.T) {
-	type key struct{}
-	ctx, cancel := context.WithCancel(context.WithValue(t.Context(), key{}, "ada"))
-	defer cancel()
-	r, giveBack := borrow(httptest.NewRequestWithContext(ctx, http.MethodGet, "/", nil))
-	rig.Equal(t, "value", r.Context().Value(key{}), "ada")
-	giveBack()
-	rig.Equal(t, "value afterwards", r.Context().Value(key{}), nil)
-	rig.Must(t, r.Context().Err())
-	cancel()
-	rig.Equal(t, "error", r.Context().Err(), context.Canceled)
-
-	ctx, cancel = context.WithDeadline(t.Context(), time.Now())
-	defer cancel()
-	r, _ = borrow(httptest.NewRequestWithContext(ctx, http.MethodGet, "/", nil))
-	rig.Equal(t, "error past the deadline", r.Context().Err(), context.DeadlineExceeded)
 }
