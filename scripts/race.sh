@@ -4,11 +4,10 @@
 
 # No test binary keeps debug tables anyway, and Gin's MessagePack is huge and unused.
 race=(-race "-tags=servers,nomsgpack" -gcflags=all=-dwarf=false)
-# These are others' and mostly generated. The race detector's checks would make SQLite
-# ten times slower, and the rest slow to compile. Do not add -N: of two copies of generic
-# code the linker takes the larger, and an unchecked sync.Map reports false races.
-for unchecked in modernc.org/sqlite/lib modernc.org/libc/... github.com/chromedp/cdproto/... github.com/molecule-man/go-brrr/... \
-	github.com/quic-go/... go.mongodb.org/... github.com/goccy/... google.golang.org/protobuf/...; do
+# These are generated code. The race detector's checks would make SQLite ten times slower,
+# and the rest slow to compile. List no package that uses a sync.Map: the linker may take its
+# unchecked copy of that generic code for the whole program, which then reports false races.
+for unchecked in modernc.org/sqlite/lib modernc.org/libc/... github.com/chromedp/cdproto/...; do
 	race+=("-gcflags=$unchecked=-race=false -dwarf=false")
 done
 

@@ -103,10 +103,11 @@ find_postgres() {
 		"and put initdb on PATH, or name its directory in WRITEGATE_TEST_POSTGRES_BIN"
 }
 
-# start_cluster NAME BIN sets $port and $url.
+# start_cluster NAME BIN sets $port and $url. SCRAM would triple the cost of each of the
+# tests' many connections. The roles that "writegate init" makes still use it.
 start_cluster() {
 	(cd "$work" && "${unprivileged[@]}" "$2/initdb" -D "$1" -U postgres --pwfile=password \
-		--auth=scram-sha-256 --encoding=UTF8 --locale=C --no-sync) >"$work/$1.log" 2>&1 ||
+		--auth=md5 --encoding=UTF8 --locale=C --no-sync) >"$work/$1.log" 2>&1 ||
 		{ cat "$work/$1.log" >&2; die "initdb failed for $1"; }
 	port=$(free_port)
 	url="postgres://postgres:$password@127.0.0.1:$port/postgres?sslmode=disable"
@@ -145,7 +146,7 @@ start_pgbouncer() {
 		listen_addr = 127.0.0.1
 		listen_port = $port
 		unix_socket_dir =
-		auth_type = scram-sha-256
+		auth_type = md5
 		auth_file = pgbouncer.users
 		pool_mode = transaction
 		default_pool_size = 20
