@@ -11,27 +11,39 @@ import (
 
 // Action is a checked, unchangeable Spec. It is safe for concurrent use.
 type Action[In, Out any] struct {
-	gate    *Gate
-	spec    Spec[In, Out]
+	erased  *action
 	decoder *decode.Decoder[In]
 }
 
+// action is the part of an Action that the pipeline uses.
+type action struct {
+	gate      *Gate
+	spec      spec
+	newOutput func() output
+}
+
 // Name returns the action's name.
-func (a *Action[In, Out]) Name() string { return a.spec.Name }
+func (a *Action[In, Out]) Name() string { return a.erased.spec.Name }
 
 // Serve runs the action for an untrusted request, through every stage. Package
 // httpgate calls it. An error is always an *Error.
 func (a *Action[In, Out]) Serve(ctx context.Context, e Envelope[In]) (Result[Out], error) {
-	r := &run[In, Out]{Action: a, web: &webRequest[In]{Envelope: e}}
-	return r.pipeline(ctx)
+	return a.finish(ctx, &run{action: a.erased, web: eraseEnvelope(e), in: &inputOf[In]{decoder: a.decoder}})
 }
 
 // Do runs the action for a caller whom the application has authenticated itself.
 // It skips only the browser's checks: method, origin, session and CSRF. An error
 // is always an *Error. After deadline_exceeded the work may still be reading in.
 func (a *Action[In, Out]) Do(ctx context.Context, req Request, in In) (Result[Out], error) {
-	r := &run[In, Out]{Action: a, request: req, in: in}
-	return r.pipeline(ctx)
+	return a.finish(ctx, &run{action: a.erased, request: req, in: &inputOf[In]{value: in}})
+}
+
+func (*Action[In, Out]) finish(ctx context.Context, r *run) (Result[Out], error) {
+	res, err := r.pipeline(ctx)
+	if err != nil {
+		return Result[Out]{Meta: res.Meta}, err
+	}
+	return Result[Out]{asOut[Out](res.Value), res.Meta}, nil
 }
 
 // Request describes the caller of Do.

@@ -15,7 +15,7 @@ import (
 
 const maxChanges = 64 << 10
 
-func (r *run[In, Out]) auditRow(outcome string, code Code) driver.Audit {
+func (r *run) auditRow(outcome string, code Code) driver.Audit {
 	c := r.call
 	return driver.Audit{
 		RequestID: c.requestID, Action: c.action, Actor: driver.Actor(c.actor),
@@ -33,7 +33,7 @@ func (g *Gate) addressHash(addr netip.Addr) string {
 }
 
 // auditWrite adds the row that commits with the write.
-func (r *run[In, Out]) auditWrite(p *product[Out]) error {
+func (r *run) auditWrite(p *product) error {
 	audit := r.spec.Audit
 	if audit.Off || audit.Delegated || r.spec.Transaction.ReadOnly {
 		return nil
@@ -68,7 +68,7 @@ func (g *Gate) encodeChanges(changes any) (string, error) {
 }
 
 // auditFailure leaves out rate_limited, which is what a flood is answered with.
-func (r *run[In, Out]) auditFailure(e *Error) {
+func (r *run) auditFailure(e *Error) {
 	if r.spec.Audit.Off || r.call.actor.ID == "" || e.Code == CodeRateLimited {
 		return
 	}

@@ -51,21 +51,18 @@ func completed(err error) error {
 }
 
 // register shows the action to the console.
-func (a *Action[In, Out]) register() *Action[In, Out] {
+func (a *action) register(authorize any) {
 	// A stream adds checks of its own around its action, which a rehearsal would miss.
-	if _, ok := any((*Out)(nil)).(interface{ opensStream() }); ok {
-		return a
+	if _, ok := a.newOutput().(*outputOf[permitted]); ok {
+		return
 	}
 	auth, csrf := a.spec.Authentication, a.spec.CSRF
 	a.gate.defined.Store([2]string{"action", a.spec.Name}, outline.Action{
-		Name: a.spec.Name, Spec: &a.spec,
+		Name: a.spec.Name, Spec: &a.spec, Authorize: authorize,
 		AuthOptional: auth.optional, AuthNone: auth.none, AuthReason: auth.reason,
 		CSRFOff: csrf.off, CSRFReason: csrf.reason,
 	})
-	return a
 }
-
-func (*permitted[In]) opensStream() {}
 
 func (g *Gate) outline() outline.Gate {
 	var actions []outline.Action

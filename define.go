@@ -14,8 +14,21 @@ import (
 // Define checks a Spec and returns its action. It reports all mistakes together.
 // Changing the Spec afterwards has no effect.
 func Define[In, Out any](g *Gate, s Spec[In, Out]) (*Action[In, Out], error) {
+	decoder, tagMistakes := decode.New[In]()
+	a := &action{gate: g, spec: erase(&s), newOutput: func() output { return new(outputOf[Out]) }}
+	if err := a.check(tagMistakes); err != nil {
+		return nil, err
+	}
+	a.spec.setDefaults()
+	a.register(s.Authorize)
+	return &Action[In, Out]{a, decoder}, nil
+}
+
+// check claims the action's name, unless it finds a mistake.
+func (a *action) check(tagMistakes []error) error {
+	g, s := a.gate, &a.spec
 	if g == nil {
-		return nil, errors.New("writegate: Define needs a gate from New")
+		return errors.New("writegate: Define needs a gate from New")
 	}
 	m := &mistakes{subject: fmt.Sprintf("action %q", s.Name)}
 	s.checkBasics(m)
@@ -24,7 +37,6 @@ func Define[In, Out any](g *Gate, s Spec[In, Out]) (*Action[In, Out], error) {
 	s.checkBounds(m)
 	s.checkTransaction(m)
 	s.checkAudit(m)
-	decoder, tagMistakes := decode.New[In]()
 	for _, err := range tagMistakes {
 		m.add("input", "%v", err)
 	}
@@ -32,14 +44,10 @@ func Define[In, Out any](g *Gate, s Spec[In, Out]) (*Action[In, Out], error) {
 		m.add("Scope", "is InTenant, but %v", err)
 	}
 	m.addIf(len(m.list) == 0 && !g.claimName("action", s.Name), "Name", "is already defined on this gate")
-	if err := m.err(); err != nil {
-		return nil, err
-	}
-	action := &Action[In, Out]{gate: g, spec: s.settled(), decoder: decoder}
-	return action.register(), nil
+	return m.err()
 }
 
-func (s *Spec[In, Out]) checkBasics(m *mistakes) {
+func (s *spec) checkBasics(m *mistakes) {
 	blank := func(reason string) bool { return strings.TrimSpace(reason) == "" }
 	m.addIf(!declaredName.MatchString(s.Name), "Name", declaredNameRule)
 	m.addIf(s.Authorize == nil, "Authorize", "is missing; use writegate.Anyone to allow every caller on purpose")
@@ -52,7 +60,7 @@ func (s *Spec[In, Out]) checkBasics(m *mistakes) {
 	m.addIf(s.Scope == NoTenant && s.Tenant != nil, "Tenant", "is set, but Scope is NoTenant; use Call.EnterTenant")
 }
 
-func (s *Spec[In, Out]) checkAdmission(m *mistakes) {
+func (s *spec) checkAdmission(m *mistakes) {
 	if r := s.RateLimit; r != nil {
 		m.addIf(r.Limit < 1 || r.Limit > 1_000_000_000, "RateLimit.Limit", "must be from 1 to 1,000,000,000")
 		m.addIf(r.Window == 0, "RateLimit.Window", "is missing")
@@ -66,7 +74,7 @@ func (s *Spec[In, Out]) checkAdmission(m *mistakes) {
 	}
 }
 
-func (s *Spec[In, Out]) checkExclusion(m *mistakes) {
+func (s *spec) checkExclusion(m *mistakes) {
 	if r := s.Revision; r != nil {
 		m.addIf(r.Expected == nil, "Revision.Expected", "is missing")
 		m.addIf(r.Current == nil, "Revision.Current", "is missing")
@@ -81,7 +89,7 @@ func (s *Spec[In, Out]) checkExclusion(m *mistakes) {
 	}
 }
 
-func (s *Spec[In, Out]) checkBounds(m *mistakes) {
+func (s *spec) checkBounds(m *mistakes) {
 	m.duration("Timeout", s.Timeout)
 	m.duration("Breaker.Pause", s.Breaker.Pause)
 	m.addIf(s.Breaker.Faults < 0, "Breaker.Faults", "is negative")
@@ -89,7 +97,7 @@ func (s *Spec[In, Out]) checkBounds(m *mistakes) {
 	m.addIf(s.Retry.Attempts == NoRetry && s.Retry.If != nil, "Retry.If", "is set, but Retry.Attempts is NoRetry")
 }
 
-func (s *Spec[In, Out]) checkTransaction(m *mistakes) {
+func (s *spec) checkTransaction(m *mistakes) {
 	t := s.Transaction
 	switch t.Isolation {
 	case sql.LevelDefault, sql.LevelReadCommitted, sql.LevelRepeatableRead, sql.LevelSerializable:
@@ -116,7 +124,7 @@ func (s *Spec[In, Out]) checkTransaction(m *mistakes) {
 	}
 }
 
-func (s *Spec[In, Out]) checkAudit(m *mistakes) {
+func (s *spec) checkAudit(m *mistakes) {
 	a := s.Audit
 	m.addIf(a.Off && a.Changes != nil, "Audit.Changes", "is set, but so is Audit.Off")
 	m.addIf(a.Delegated && (a.Changes != nil || a.FailClosed), "Audit.Delegated", "leaves no row for Audit.Changes or Audit.FailClosed")
@@ -127,16 +135,14 @@ func (s *Spec[In, Out]) checkAudit(m *mistakes) {
 // defaultClaimLife is how long a reservation or lease outlasts its process.
 const defaultClaimLife = 10 * time.Second
 
-// settled returns a copy with its defaults that shares no memory with s.
-func (s Spec[In, Out]) settled() Spec[In, Out] {
+func (s *spec) setDefaults() {
 	s.Timeout = cmp.Or(s.Timeout, 8*time.Second)
 	s.MaxBody = cmp.Or(s.MaxBody, 1<<20)
 	s.Retry.Attempts = cmp.Or(s.Retry.Attempts, 16)
 	s.Breaker.Faults = cmp.Or(s.Breaker.Faults, 5)
 	s.Breaker.Pause = cmp.Or(s.Breaker.Pause, 30*time.Second)
-	s.RateLimit, s.Idempotency, s.Revision, s.Lease = clone(s.RateLimit), clone(s.Idempotency), clone(s.Revision), clone(s.Lease)
 	if s.Idempotency == nil && !s.Transaction.ReadOnly {
-		s.Idempotency = &Idempotency[In]{}
+		s.Idempotency = &Idempotency[input]{}
 	}
 	if i := s.Idempotency; i != nil {
 		i.TTL, i.Life = cmp.Or(i.TTL, 24*time.Hour), cmp.Or(i.Life, defaultClaimLife)
@@ -145,12 +151,4 @@ func (s Spec[In, Out]) settled() Spec[In, Out] {
 		l.TTL = cmp.Or(l.TTL, defaultClaimLife)
 		l.RenewEvery = cmp.Or(l.RenewEvery, l.TTL/3)
 	}
-	return s
-}
-
-func clone[T any](p *T) *T {
-	if p == nil {
-		return nil
-	}
-	return new(*p)
 }

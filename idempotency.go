@@ -16,7 +16,7 @@ import (
 const keyHeader = "Idempotency-Key"
 
 // reservation returns nil for a call that runs without a key.
-func (r *run[In, Out]) reservation() (*driver.Reservation, error) {
+func (r *run) reservation() (*driver.Reservation, error) {
 	policy := r.spec.Idempotency
 	// With no scope, strangers would share their keys.
 	if policy == nil || policy.Scope == nil && r.call.actor.ID == "" {
@@ -47,7 +47,7 @@ func (r *run[In, Out]) reservation() (*driver.Reservation, error) {
 	}, err
 }
 
-func (r *run[In, Out]) idempotencyKey() (string, error) {
+func (r *run) idempotencyKey() (string, error) {
 	key := r.request.IdempotencyKey
 	if r.web != nil {
 		for i, value := range r.web.values(keyHeader, decode.KeyField) {
@@ -82,8 +82,8 @@ func unquoteKey(value string) (string, bool) {
 
 // requestHashes returns the hash to store, then the others that mean the same
 // request: those under older secrets, and the one from before there was a secret.
-func (r *run[In, Out]) requestHashes() ([][]byte, error) {
-	input, err := reqhash.Sum(&r.in)
+func (r *run) requestHashes() ([][]byte, error) {
+	input, err := r.in.hash()
 	if err != nil {
 		return nil, err
 	}

@@ -12,7 +12,7 @@ import (
 // pipeline is the ten stages. Each has a file named stage_<name>.go. Stages 2 to 9
 // run in a goroutine of their own, so that the caller is answered at the deadline
 // whatever the application's callbacks do.
-func (r *run[In, Out]) pipeline(ctx context.Context) (Result[Out], error) {
+func (r *run) pipeline(ctx context.Context) (Result[output], error) {
 	// 1. Request id, language, client address, body.
 	r.receive()
 	ctx, end := r.gate.watch.Begin(ctx, r.work(watch.Call))
@@ -48,14 +48,14 @@ type step func(context.Context) error
 
 // run is the state of one call. After stage 1 the caller's goroutine touches
 // only progress.
-type run[In, Out any] struct {
-	*Action[In, Out]
-	progress progress[Out]
+type run struct {
+	*action
+	progress progress
 
-	request Request         // Given to Do, or filled in from web.
-	web     *webRequest[In] // Nil for Do.
+	request Request     // Given to Do, or filled in from web.
+	web     *webRequest // Nil for Do.
 	call    *Call
-	in      In
+	in      input
 	// presumed is set while the caller is known only from memory.
 	presumed *presumption
 
@@ -68,5 +68,5 @@ type run[In, Out any] struct {
 
 	attempts  int
 	judge     func(breaker.Result)
-	committed *product[Out]
+	committed *product
 }

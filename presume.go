@@ -19,11 +19,11 @@ type presumption struct {
 	before Call
 }
 
-func (r *run[In, Out]) visitor(token string) session.Visitor {
+func (r *run) visitor(token string) session.Visitor {
 	return session.VisitorOf(token, driver.Actor(r.call.actor), r.request.Address)
 }
 
-func (r *run[In, Out]) remember(token string, found driver.Identity) {
+func (r *run) remember(token string, found driver.Identity) {
 	regulars, s := r.gate.regulars, found.Session
 	switch {
 	case regulars == nil:
@@ -37,7 +37,7 @@ func (r *run[In, Out]) remember(token string, found driver.Identity) {
 }
 
 // presume reports whether the look-up can wait.
-func (r *run[In, Out]) presume(token string) bool {
+func (r *run) presume(token string) bool {
 	// With a dead session such an action would have to start again, anonymously.
 	if r.gate.regulars == nil || token != "" && r.spec.Authentication.optional {
 		return false
@@ -54,7 +54,7 @@ func (r *run[In, Out]) presume(token string) bool {
 }
 
 // admitAndConfirm is the store's Admit, which also settles a presumption.
-func (r *run[In, Out]) admitAndConfirm(ctx context.Context, ask driver.Ask, begin *driver.TxOptions) (driver.Admission, driver.Tx, error) {
+func (r *run) admitAndConfirm(ctx context.Context, ask driver.Ask, begin *driver.TxOptions) (driver.Admission, driver.Tx, error) {
 	p := r.presumed
 	if p == nil {
 		return r.gate.store.Admit(ctx, ask, begin)
@@ -82,7 +82,7 @@ func (r *run[In, Out]) admitAndConfirm(ctx context.Context, ask driver.Ask, begi
 
 // confirm does the look-up that was put off. If it refuses the caller, the call
 // is again what stage 3 would have left.
-func (r *run[In, Out]) confirm(ctx context.Context) error {
+func (r *run) confirm(ctx context.Context) error {
 	p, located := r.presumed, r.call
 	r.presumed, r.call = nil, &p.before
 	if err := r.lookUp(ctx, p.token); err != nil {
@@ -95,7 +95,7 @@ func (r *run[In, Out]) confirm(ctx context.Context) error {
 
 // confirmRefusal keeps a caller who is no longer welcome from learning what
 // stage 4 thought of the request.
-func (r *run[In, Out]) confirmRefusal(ctx context.Context, refusal error) error {
+func (r *run) confirmRefusal(ctx context.Context, refusal error) error {
 	switch {
 	case r.presumed == nil:
 		return refusal

@@ -37,25 +37,25 @@ func (f *facts) note(change func(*facts)) {
 }
 
 // progress adds the outcome, once there is one.
-type progress[Out any] struct {
+type progress struct {
 	facts
 	decided bool
 	// late: the caller was answered before the outcome was decided.
 	late bool
-	out  Out
+	out  output
 	err  *Error
 }
 
 // outcome is a snapshot of the progress, for one reader.
-type outcome[Out any] struct {
+type outcome struct {
 	report Report
-	out    Out
+	out    output
 	err    *Error
 }
 
 // race runs the stages and then finish, and returns when they are done or the
 // deadline has passed, whichever comes first.
-func (r *run[In, Out]) race(ctx context.Context, stages []stage, finish func(context.Context, error)) outcome[Out] {
+func (r *run) race(ctx context.Context, stages []stage, finish func(context.Context, error)) outcome {
 	life := r.gate.life
 	if err := r.gate.enterCall(r.spec.Name); err != nil {
 		return r.progress.failed(classify(err))
@@ -78,7 +78,7 @@ func (r *run[In, Out]) race(ctx context.Context, stages []stage, finish func(con
 	return r.progress.snapshot(ctx, settled)
 }
 
-func (r *run[In, Out]) runStages(ctx context.Context, stages []stage) error {
+func (r *run) runStages(ctx context.Context, stages []stage) error {
 	for _, s := range stages {
 		r.progress.note(func(f *facts) { f.report.Stage = s.name })
 		if err := r.gate.watched(ctx, s); err != nil {
@@ -102,21 +102,21 @@ func inOrder(ctx context.Context, steps ...step) error {
 }
 
 // decide records the outcome, and reports whether the caller has left without it.
-func (p *progress[Out]) decide(out Out, err *Error) (late bool) {
+func (p *progress) decide(out output, err *Error) (late bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.decided, p.out, p.err = true, out, err
 	return p.late
 }
 
-func (p *progress[Out]) snapshot(ctx context.Context, settled <-chan struct{}) outcome[Out] {
+func (p *progress) snapshot(ctx context.Context, settled <-chan struct{}) outcome {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !p.decided {
 		p.late = true
 		e := p.interruption(ctx, nil)
 		e.settled = func(ctx context.Context) error { return p.await(ctx, settled) }
-		return p.outcomeOf(*new(Out), e)
+		return p.outcomeOf(nil, e)
 	}
 	o := p.outcomeOf(p.out, p.err)
 	select {
@@ -129,21 +129,21 @@ func (p *progress[Out]) snapshot(ctx context.Context, settled <-chan struct{}) o
 	return o
 }
 
-func (p *progress[Out]) failed(err *Error) outcome[Out] {
+func (p *progress) failed(err *Error) outcome {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.outcomeOf(*new(Out), err)
+	return p.outcomeOf(nil, err)
 }
 
-func (p *progress[Out]) final() outcome[Out] {
+func (p *progress) final() outcome {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.outcomeOf(p.out, p.err)
 }
 
 // outcomeOf needs the lock. It copies whatever its reader will change.
-func (p *progress[Out]) outcomeOf(out Out, err *Error) outcome[Out] {
-	o := outcome[Out]{report: p.report, out: out}
+func (p *progress) outcomeOf(out output, err *Error) outcome {
+	o := outcome{report: p.report, out: out}
 	o.report.Duration = time.Since(p.start)
 	o.report.Meta.Issues = append([]Issue(nil), p.report.Meta.Issues...)
 	if err != nil {
@@ -156,7 +156,7 @@ func (p *progress[Out]) outcomeOf(out Out, err *Error) outcome[Out] {
 	return o
 }
 
-func (p *progress[Out]) await(ctx context.Context, settled <-chan struct{}) error {
+func (p *progress) await(ctx context.Context, settled <-chan struct{}) error {
 	select {
 	case <-settled:
 	case <-ctx.Done():

@@ -3,7 +3,6 @@ package writegate
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"strconv"
@@ -33,7 +32,7 @@ type Bucket struct {
 
 // admit is stage 5. It asks for the lease and opens the transaction too, since
 // a call without rivals can have all that in one round trip.
-func (r *run[In, Out]) admit(ctx context.Context) error {
+func (r *run) admit(ctx context.Context) error {
 	if err := r.prepareClaim(); err != nil {
 		return err
 	}
@@ -50,7 +49,7 @@ func (r *run[In, Out]) admit(ctx context.Context) error {
 	return r.askLimiter(ctx, rate)
 }
 
-func (r *run[In, Out]) prepareClaim() (err error) {
+func (r *run) prepareClaim() (err error) {
 	t := r.spec.Transaction
 	r.options = driver.TxOptions{
 		Tenant: r.call.tenant, Isolation: t.Isolation, ReadOnly: t.ReadOnly,
@@ -74,9 +73,9 @@ func (r *run[In, Out]) prepareClaim() (err error) {
 	return nil
 }
 
-func (r *run[In, Out]) keyed() bool { return r.options.Claim.Reservation != nil }
+func (r *run) keyed() bool { return r.options.Claim.Reservation != nil }
 
-func (r *run[In, Out]) rate() *driver.Rate {
+func (r *run) rate() *driver.Rate {
 	limit := r.spec.RateLimit
 	if limit == nil {
 		return nil
@@ -91,7 +90,7 @@ func (r *run[In, Out]) rate() *driver.Rate {
 	return rate
 }
 
-func (r *run[In, Out]) askLimiter(ctx context.Context, rate *driver.Rate) error {
+func (r *run) askLimiter(ctx context.Context, rate *driver.Rate) error {
 	allowed, state, err := r.gate.config.Limiter.Take(ctx, Bucket{rate.Key, rate.Limit, rate.Window})
 	if err != nil {
 		return fmt.Errorf("%w: the rate limiter failed: %w", driver.ErrUnavailable, err)
@@ -103,14 +102,14 @@ func (r *run[In, Out]) askLimiter(ctx context.Context, rate *driver.Rate) error 
 	return nil
 }
 
-func (r *run[In, Out]) noteQuota(remaining int, reset time.Duration) {
+func (r *run) noteQuota(remaining int, reset time.Duration) {
 	quota := &Quota{r.spec.RateLimit.Limit, r.spec.RateLimit.Window, max(remaining, 0), reset}
 	r.progress.note(func(f *facts) { f.report.Meta.RateLimit = quota })
 }
 
 // askAdmission returns nil if the call may go on, to its work or to wait for its
 // lease. whole says that the ask is for the whole claim.
-func (r *run[In, Out]) askAdmission(ctx context.Context, ask driver.Ask, whole bool) error {
+func (r *run) askAdmission(ctx context.Context, ask driver.Ask, whole bool) error {
 	var begin *driver.TxOptions
 	if whole && !r.spec.Transaction.None {
 		begin = &r.options
@@ -143,7 +142,7 @@ func (r *run[In, Out]) askAdmission(ctx context.Context, ask driver.Ask, whole b
 	return r.refusal(a)
 }
 
-func (r *run[In, Out]) refusal(a driver.Admission) error {
+func (r *run) refusal(a driver.Admission) error {
 	switch a.Verdict {
 	case driver.Blocked:
 		return ruleError(*a.Block)
@@ -159,10 +158,10 @@ func (r *run[In, Out]) refusal(a driver.Admission) error {
 	return errors.New("the store gave an unknown verdict: " + string(a.Verdict))
 }
 
-func (r *run[In, Out]) replay(stored []byte) error {
-	p := &product[Out]{}
+func (r *run) replay(stored []byte) error {
+	p := &product{out: r.newOutput()}
 	if len(stored) > 0 {
-		if err := json.Unmarshal(stored, &p.out); err != nil {
+		if err := p.out.decode(stored); err != nil {
 			return fmt.Errorf("the write was done, but its stored result no longer decodes: %w", err)
 		}
 	}

@@ -88,15 +88,15 @@ type Report struct {
 }
 
 // answer is stage 10.
-func (r *run[In, Out]) answer(ctx context.Context, o outcome[Out]) (Result[Out], error) {
+func (r *run) answer(ctx context.Context, o outcome) (Result[output], error) {
 	if o.err != nil {
 		r.gate.messages.localize(o.err, o.report.Meta.Locale)
 	}
 	r.gate.report(ctx, &o.report, o.err)
 	if o.err != nil {
-		return Result[Out]{Meta: o.report.Meta}, o.err
+		return Result[output]{Meta: o.report.Meta}, o.err
 	}
-	return Result[Out]{o.out, o.report.Meta}, nil
+	return Result[output]{o.out, o.report.Meta}, nil
 }
 
 // report logs an outcome and tells the observer, whose panic it adds as an issue.
@@ -165,4 +165,11 @@ func errorAttrs(err error) []slog.Attr {
 		attrs = append(attrs, slog.String("stack", string(p.Stack)))
 	}
 	return attrs
+}
+
+func clone[T any](p *T) *T {
+	if p == nil {
+		return nil
+	}
+	return new(*p)
 }

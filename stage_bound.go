@@ -19,7 +19,7 @@ var errAbandoned = errors.New("the handler was still running at the late-settlem
 
 // bound is stage 7. It runs attempts, as far as breaker, retry policy, deadline
 // and claim allow.
-func (r *run[In, Out]) bound(attempt step) step {
+func (r *run) bound(attempt step) step {
 	return func(ctx context.Context) error {
 		if err := r.askBreaker(); err != nil {
 			return err
@@ -37,7 +37,7 @@ func (r *run[In, Out]) bound(attempt step) step {
 	}
 }
 
-func (r *run[In, Out]) retryable(err error) bool {
+func (r *run) retryable(err error) bool {
 	switch retry := r.spec.Retry; {
 	// A released claim protects no further attempt.
 	case r.attempts >= retry.Attempts, !r.holding && !r.options.Claim.Empty():
@@ -58,7 +58,7 @@ func pause(ctx context.Context, attempts int) bool {
 }
 
 // askBreaker comes after the admission, so that replays pass an open breaker.
-func (r *run[In, Out]) askBreaker() error {
+func (r *run) askBreaker() error {
 	b := r.spec.Breaker
 	if b.Off {
 		return nil
@@ -80,7 +80,7 @@ func (r *run[In, Out]) askBreaker() error {
 }
 
 // tellBreaker counts a call once, as early as its result is known.
-func (r *run[In, Out]) tellBreaker(result breaker.Result) {
+func (r *run) tellBreaker(result breaker.Result) {
 	if r.judge != nil {
 		r.judge(result)
 		r.judge = nil
@@ -106,7 +106,7 @@ func health(e *Error) breaker.Result {
 
 // outlast waits for a handler whose context has ended, up to the late-settlement
 // limit. Until then the claim is renewed, so that no rival overlaps with it.
-func (r *run[In, Out]) outlast(ctx context.Context, a *attempt, handler <-chan error) error {
+func (r *run) outlast(ctx context.Context, a *attempt, handler <-chan error) error {
 	if errors.Is(context.Cause(ctx), errTimeout) {
 		r.tellBreaker(breaker.Fault)
 	}
@@ -127,7 +127,7 @@ func (r *run[In, Out]) outlast(ctx context.Context, a *attempt, handler <-chan e
 
 // mayCommit is true past the deadline only for work that the caller can ask
 // about again, or that cannot be undone.
-func (r *run[In, Out]) mayCommit(ctx context.Context) bool {
+func (r *run) mayCommit(ctx context.Context) bool {
 	cause := context.Cause(ctx)
 	if errors.Is(cause, driver.ErrOwnershipLost) || r.gate.life.aborted.Err() != nil {
 		return false

@@ -14,7 +14,7 @@ var methods = []string{http.MethodGet, http.MethodHead, http.MethodPost, http.Me
 
 // checkBrowser is stage 2. Its last check, of the CSRF token, waits for stage 3
 // to find the session.
-func (r *run[In, Out]) checkBrowser(context.Context) error {
+func (r *run) checkBrowser(context.Context) error {
 	w := r.web
 	if w == nil {
 		return nil
@@ -34,7 +34,7 @@ func (r *run[In, Out]) checkBrowser(context.Context) error {
 	return w.bodyErr
 }
 
-func (r *run[In, Out]) checkOrigin() error {
+func (r *run) checkOrigin() error {
 	w := r.web
 	switch origins := w.Header.Values("Origin"); {
 	case len(origins) == 1 && r.gate.allowsOrigin(origins[0]):
@@ -53,7 +53,7 @@ func (g *Gate) allowsOrigin(header string) bool {
 	return err == nil && g.origins[o]
 }
 
-func (r *run[In, Out]) checkCSRF(session string) error {
+func (r *run) checkCSRF(session string) error {
 	if r.web.safe() {
 		return nil
 	}
@@ -64,6 +64,6 @@ func (r *run[In, Out]) checkCSRF(session string) error {
 	return nil
 }
 
-func (w *webRequest[In]) safe() bool {
+func (w *webRequest) safe() bool {
 	return w.Method == http.MethodGet || w.Method == http.MethodHead
 }

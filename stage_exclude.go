@@ -13,7 +13,7 @@ import (
 
 // exclude is stage 6. It polls, so a waiter holds no connection. The stage's
 // other half, the revision check, runs in each attempt's transaction.
-func (r *run[In, Out]) exclude(ctx context.Context) error {
+func (r *run) exclude(ctx context.Context) error {
 	var wait time.Duration
 	if r.spec.Lease != nil {
 		wait = r.spec.Lease.Wait
@@ -38,7 +38,7 @@ func (r *run[In, Out]) exclude(ctx context.Context) error {
 	return nil
 }
 
-func (r *run[In, Out]) lease() (*driver.Lease, error) {
+func (r *run) lease() (*driver.Lease, error) {
 	l := r.spec.Lease
 	if l == nil {
 		return nil, nil
@@ -55,7 +55,7 @@ func (r *run[In, Out]) lease() (*driver.Lease, error) {
 
 // startHeartbeat comes before the admission, whose one round trip may already
 // wait for a lock while it holds the claim.
-func (r *run[In, Out]) startHeartbeat(ctx context.Context) {
+func (r *run) startHeartbeat(ctx context.Context) {
 	r.held = ctx
 	claim := r.options.Claim
 	if claim.Empty() {
@@ -76,7 +76,7 @@ func (r *run[In, Out]) startHeartbeat(ctx context.Context) {
 }
 
 // release gives up the claim, and tells what had become of it.
-func (r *run[In, Out]) release(ctx context.Context) (fate driver.Released, err error) {
+func (r *run) release(ctx context.Context) (fate driver.Released, err error) {
 	if r.beat != nil {
 		r.beat.Stop()
 	}
@@ -95,7 +95,7 @@ func (r *run[In, Out]) release(ctx context.Context) (fate driver.Released, err e
 	}
 }
 
-func (r *run[In, Out]) checkRevision(ctx context.Context, call *Call) error {
+func (r *run) checkRevision(ctx context.Context, call *Call) error {
 	revision := r.spec.Revision
 	if revision == nil {
 		return nil

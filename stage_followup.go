@@ -14,7 +14,7 @@ import (
 
 // followUp is stage 9. It runs however the earlier stages ended. The outcome is
 // decided before any callback, so that nothing from here on can change it.
-func (r *run[In, Out]) followUp(ctx context.Context, err error) {
+func (r *run) followUp(ctx context.Context, err error) {
 	if r.tx != nil {
 		rollback(ctx, r.tx, storeTimeout)
 	}
@@ -32,7 +32,7 @@ func (r *run[In, Out]) followUp(ctx context.Context, err error) {
 	}
 }
 
-func (r *run[In, Out]) succeed(ctx context.Context, p *product[Out]) (late bool) {
+func (r *run) succeed(ctx context.Context, p *product) (late bool) {
 	r.tellBreaker(health(nil))
 	for _, issue := range p.issues {
 		r.afterwards(issue.Step, func() error { return issue.Err })
@@ -58,7 +58,7 @@ func (r *run[In, Out]) succeed(ctx context.Context, p *product[Out]) (late bool)
 	return late
 }
 
-func (r *run[In, Out]) afterwards(step string, fn func() error) {
+func (r *run) afterwards(step string, fn func() error) {
 	if err := safely.Call(fn); err != nil {
 		// Logged here, since the caller may have been answered already.
 		r.gate.logIssue(r.call, Issue{step, err})
@@ -66,7 +66,7 @@ func (r *run[In, Out]) afterwards(step string, fn func() error) {
 	}
 }
 
-func (r *run[In, Out]) fail(ctx context.Context, e *Error) (late bool) {
+func (r *run) fail(ctx context.Context, e *Error) (late bool) {
 	// Before the answer, so that a prompt retry finds the key and the lease free.
 	lapsed := r.beat != nil && r.beat.Lapsed()
 	if fate, err := r.letGo(ctx); r.admitted {
@@ -77,7 +77,7 @@ func (r *run[In, Out]) fail(ctx context.Context, e *Error) (late bool) {
 		r.gate.denials.Add(caller)
 	}
 	r.gate.messages.localize(e, r.call.locale)
-	late = r.progress.decide(*new(Out), e)
+	late = r.progress.decide(nil, e)
 	r.auditFailure(e)
 
 	if hook := r.spec.Transaction.AfterRollback; hook != nil && r.attempts > 0 && e.Code != CodeOutcomeUnknown {
@@ -93,7 +93,7 @@ func (r *run[In, Out]) fail(ctx context.Context, e *Error) (late bool) {
 // superseded corrects the error of a call whose claim was lost, or may have been.
 // Under a key, its work may have run into its successor's write, and a refusal would
 // then tell the caller that the key had failed.
-func (r *run[In, Out]) superseded(e *Error, lost, maybeLost bool) *Error {
+func (r *run) superseded(e *Error, lost, maybeLost bool) *Error {
 	switch {
 	case lost && (e.Code == CodeStoreUnavailable || e.Code == CodeWriteConflict):
 		// A takeover ends the holder's connection, or fails its transaction.
@@ -116,7 +116,7 @@ func (e *Error) forLog() string {
 }
 
 // letGo releases the claim. If the store cannot be told, the claim runs out by itself.
-func (r *run[In, Out]) letGo(ctx context.Context) (driver.Released, error) {
+func (r *run) letGo(ctx context.Context) (driver.Released, error) {
 	fate, err := r.release(ctx)
 	if err != nil {
 		r.gate.logIssue(r.call, Issue{"release", err})
@@ -125,7 +125,7 @@ func (r *run[In, Out]) letGo(ctx context.Context) (driver.Released, error) {
 }
 
 // failure finds the code for the error that ended the stages.
-func (r *run[In, Out]) failure(ctx context.Context, err error) (e *Error) {
+func (r *run) failure(ctx context.Context, err error) (e *Error) {
 	if errors.Is(err, txguard.ErrNotYours) {
 		return fail(CodeInternalError, fmt.Errorf("%w: %w", errMisuse, err))
 	}

@@ -11,7 +11,7 @@ import (
 )
 
 // identify is stage 3.
-func (r *run[In, Out]) identify(ctx context.Context) error {
+func (r *run) identify(ctx context.Context) error {
 	token, err := r.credentials(ctx)
 	if err != nil {
 		return err
@@ -30,7 +30,7 @@ func (r *run[In, Out]) identify(ctx context.Context) error {
 }
 
 // lookUp asks the store about the caller, who has either a token or an actor.
-func (r *run[In, Out]) lookUp(ctx context.Context, token string) error {
+func (r *run) lookUp(ctx context.Context, token string) error {
 	r.progress.note(func(f *facts) { f.identifying = true })
 	found, err := r.gate.store.Identify(ctx, r.lookup(token))
 	if err != nil {
@@ -44,7 +44,7 @@ func (r *run[In, Out]) lookUp(ctx context.Context, token string) error {
 	return r.obey(found.Rules)
 }
 
-func (r *run[In, Out]) lookup(token string) driver.Lookup {
+func (r *run) lookup(token string) driver.Lookup {
 	if token != "" {
 		return r.gate.sessions.Lookup(token, r.request.Address)
 	}
@@ -53,7 +53,7 @@ func (r *run[In, Out]) lookup(token string) driver.Lookup {
 
 // credentials asks the application's authenticator, and returns the session
 // token if it is the cookie's turn.
-func (r *run[In, Out]) credentials(ctx context.Context) (token string, err error) {
+func (r *run) credentials(ctx context.Context) (token string, err error) {
 	w := r.web
 	if w == nil || r.spec.Authentication.none {
 		return "", nil
@@ -78,7 +78,7 @@ func (r *run[In, Out]) credentials(ctx context.Context) (token string, err error
 	return token, nil
 }
 
-func (r *run[In, Out]) identifySession(ctx context.Context, token string, found driver.Identity) error {
+func (r *run) identifySession(ctx context.Context, token string, found driver.Identity) error {
 	s := found.Session
 	if reason := deadSession(s); reason != "" {
 		r.call.clearCookie()
@@ -96,13 +96,13 @@ func (r *run[In, Out]) identifySession(ctx context.Context, token string, found 
 	return nil
 }
 
-func (r *run[In, Out]) adopt(s *driver.Session) {
+func (r *run) adopt(s *driver.Session) {
 	r.call.session, r.call.actor = s.ID, Actor(s.Actor)
 	r.call.locale = cmp.Or(r.request.Locale, r.gate.messages.Match(s.Locale), r.call.locale)
 }
 
 // noteSession lets the answer show a session that the store has confirmed.
-func (r *run[In, Out]) noteSession() {
+func (r *run) noteSession() {
 	c, csrf := r.call, r.gate.sessions.CSRFToken(r.call.session)
 	r.progress.note(func(f *facts) {
 		f.report.Actor, f.report.Meta.Locale, f.report.Meta.CSRFToken = c.actor, c.locale, csrf
@@ -122,7 +122,7 @@ func deadSession(s *driver.Session) Code {
 }
 
 // rotate cannot fail the request: the old token still works.
-func (r *run[In, Out]) rotate(ctx context.Context, s *driver.Session, token string) {
+func (r *run) rotate(ctx context.Context, s *driver.Session, token string) {
 	ctx, cancel := context.WithTimeout(ctx, r.spec.Timeout/4)
 	defer cancel()
 	successor, err := r.gate.sessions.Successor(ctx, s, token)
@@ -135,14 +135,14 @@ func (r *run[In, Out]) rotate(ctx context.Context, s *driver.Session, token stri
 	}
 }
 
-func (r *run[In, Out]) checkAuthenticated(actor Actor, reason Code) error {
+func (r *run) checkAuthenticated(actor Actor, reason Code) error {
 	if actor.ID == "" && r.spec.Authentication.required() {
 		return fail(reason, nil)
 	}
 	return nil
 }
 
-func (r *run[In, Out]) setActor(actor Actor) {
+func (r *run) setActor(actor Actor) {
 	if actor.ID == "" {
 		return
 	}
@@ -151,7 +151,7 @@ func (r *run[In, Out]) setActor(actor Actor) {
 }
 
 // obey puts blocks before maintenance, which would invite a blocked caller to retry.
-func (r *run[In, Out]) obey(rules []driver.Rule) (refusal error) {
+func (r *run) obey(rules []driver.Rule) (refusal error) {
 	for _, rule := range rules {
 		if rule.Kind != driver.Maintenance {
 			return ruleError(rule)

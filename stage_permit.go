@@ -12,7 +12,7 @@ import (
 )
 
 // permit is stage 4.
-func (r *run[In, Out]) permit(ctx context.Context) error {
+func (r *run) permit(ctx context.Context) error {
 	// Before Parse and Tenant too, which may query on the caller's behalf.
 	if wait := r.gate.denials.Wait(r.caller()); wait > 0 {
 		return fail(CodeRateLimited, nil).after(wait)
@@ -24,22 +24,22 @@ func (r *run[In, Out]) permit(ctx context.Context) error {
 }
 
 // caller names who is calling, for quotas. It is empty if nothing is known.
-func (r *run[In, Out]) caller() string {
+func (r *run) caller() string {
 	return cmp.Or(r.call.actor.String(), forwarded.Subscriber(r.request.Address))
 }
 
-func (r *run[In, Out]) decode(ctx context.Context) (err error) {
+func (r *run) decode(ctx context.Context) (err error) {
 	w := r.web
 	if w == nil {
 		return nil
 	}
 	if w.Decode != nil {
 		err = orElse(w.Decode(ctx, w.body, &r.in), CodeInputInvalid)
-	} else if err = r.decoder.Body(&r.in, w.format, w.body); err == nil {
-		err = r.decoder.Query(&r.in, strings.Clone(w.Query))
+	} else {
+		err = r.in.decodeBody(w)
 	}
 	if err == nil {
-		err = r.decoder.Path(&r.in, w.PathValue)
+		err = r.in.decodePath(w)
 	}
 	if mistake, ok := errors.AsType[*decode.Error](err); ok {
 		return invalidField(mistake.Field, Code(mistake.Reason))
@@ -50,14 +50,14 @@ func (r *run[In, Out]) decode(ctx context.Context) (err error) {
 	return err
 }
 
-func (r *run[In, Out]) parse(ctx context.Context) error {
+func (r *run) parse(ctx context.Context) error {
 	if r.spec.Parse == nil {
 		return nil
 	}
 	return orElse(r.spec.Parse(ctx, r.call, &r.in), CodeInputInvalid)
 }
 
-func (r *run[In, Out]) locate(ctx context.Context) (err error) {
+func (r *run) locate(ctx context.Context) (err error) {
 	var tenant string
 	if r.spec.Scope == InTenant {
 		if tenant = r.request.Tenant; r.spec.Tenant != nil {
@@ -81,7 +81,7 @@ func (r *run[In, Out]) locate(ctx context.Context) (err error) {
 	return nil
 }
 
-func (r *run[In, Out]) authorize(ctx context.Context) error {
+func (r *run) authorize(ctx context.Context) error {
 	return r.spec.Authorize(ctx, r.call, r.in)
 }
 

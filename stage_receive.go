@@ -17,8 +17,8 @@ import (
 )
 
 // webRequest is an Envelope with what stage 1 has read from it.
-type webRequest[In any] struct {
-	Envelope[In]
+type webRequest struct {
+	Envelope[input]
 	body   []byte
 	format decode.Format
 	// bodyErr is reported after stage 2, so that a foreign origin learns nothing else.
@@ -30,7 +30,7 @@ type webRequest[In any] struct {
 
 // receive is stage 1. It runs in the caller's goroutine, because a request's
 // body must not be read once its handler has returned.
-func (r *run[In, Out]) receive() {
+func (r *run) receive() {
 	r.progress.start = time.Now()
 	if r.web != nil {
 		r.web.read(r.spec.MaxBody)
@@ -50,7 +50,7 @@ func (r *run[In, Out]) receive() {
 	r.progress.report = Report{Action: r.spec.Name, Meta: Meta{RequestID: r.call.requestID, Locale: r.call.locale}}
 }
 
-func (w *webRequest[In]) read(limit int64) {
+func (w *webRequest) read(limit int64) {
 	if w.body, w.bodyErr = readBody(w.Body, w.Header, limit); len(w.body) == 0 {
 		return
 	}
@@ -84,6 +84,6 @@ func readBody(body io.Reader, header http.Header, limit int64) ([]byte, error) {
 
 // values returns what the request says under a header, or the form field that
 // stands in for it.
-func (w *webRequest[In]) values(header, field string) []string {
+func (w *webRequest) values(header, field string) []string {
 	return slices.Concat(w.Header.Values(header), w.form[field])
 }

@@ -3,7 +3,6 @@ package writegate
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
@@ -16,8 +15,8 @@ import (
 const maxResult = 4 << 20
 
 // product is what a successful attempt made.
-type product[Out any] struct {
-	out Out
+type product struct {
+	out output
 	pending
 	records driver.Records
 	// tenant is the call's, or the one that it entered.
@@ -27,7 +26,7 @@ type product[Out any] struct {
 
 // transact is stage 8: one attempt. The handler has a goroutine of its own, so
 // that this one can take the transaction away from it.
-func (r *run[In, Out]) transact(ctx context.Context) error {
+func (r *run) transact(ctx context.Context) error {
 	a, err := r.begin(ctx)
 	if err != nil {
 		return err
@@ -37,7 +36,7 @@ func (r *run[In, Out]) transact(ctx context.Context) error {
 	settling, settled := context.WithCancel(context.WithoutCancel(ctx))
 	defer settled()
 
-	p, call := &product[Out]{}, r.call.in(a)
+	p, call := &product{}, r.call.in(a)
 	handler := safely.Go(func() error { return r.handle(ctx, settling, call, p) })
 	select {
 	case err = <-handler:
@@ -53,7 +52,7 @@ func (r *run[In, Out]) transact(ctx context.Context) error {
 	return r.commit(ctx, a, p)
 }
 
-func (r *run[In, Out]) begin(ctx context.Context) (a *attempt, err error) {
+func (r *run) begin(ctx context.Context) (a *attempt, err error) {
 	a = &attempt{tenant: r.call.tenant, readOnly: r.spec.Transaction.ReadOnly, trace: r.gate.watch.Carry(ctx)}
 	a.tx, r.tx = r.tx, nil
 	if a.tx == nil && !r.spec.Transaction.None {
@@ -64,7 +63,7 @@ func (r *run[In, Out]) begin(ctx context.Context) (a *attempt, err error) {
 
 // handle runs the application's part. settling outlives the deadline: work under
 // a key may still commit then, and BeforeCommit must be able to do its share.
-func (r *run[In, Out]) handle(ctx, settling context.Context, call *Call, p *product[Out]) (err error) {
+func (r *run) handle(ctx, settling context.Context, call *Call, p *product) (err error) {
 	hooks := r.spec.Transaction
 	if err := r.checkRevision(ctx, call); err != nil {
 		return err
@@ -95,7 +94,7 @@ func (r *run[In, Out]) handle(ctx, settling context.Context, call *Call, p *prod
 }
 
 // record prepares the gate's own rows.
-func (r *run[In, Out]) record(call *Call, p *product[Out]) (err error) {
+func (r *run) record(call *Call, p *product) (err error) {
 	if r.spec.Events != nil {
 		if err := call.Emit(r.spec.Events(r.in, p.out)...); err != nil {
 			return err
@@ -111,7 +110,7 @@ func (r *run[In, Out]) record(call *Call, p *product[Out]) (err error) {
 	}
 	p.records = p.rows(p.tenant)
 	if r.keyed() && !r.spec.Idempotency.OmitResult {
-		if p.records.Result, err = json.Marshal(p.out); err != nil {
+		if p.records.Result, err = p.out.encode(); err != nil {
 			return fmt.Errorf("%w: the result cannot be stored as JSON: %w", errMisuse, err)
 		}
 		if len(p.records.Result) > maxResult {
@@ -123,7 +122,7 @@ func (r *run[In, Out]) record(call *Call, p *product[Out]) (err error) {
 
 // commit does not take the caller's context: once COMMIT may have been sent,
 // cancelling it would only lose the answer.
-func (r *run[In, Out]) commit(ctx context.Context, a *attempt, p *product[Out]) (err error) {
+func (r *run) commit(ctx context.Context, a *attempt, p *product) (err error) {
 	ctx, cancel := detach(ctx, max(r.spec.Timeout, storeTimeout))
 	defer cancel()
 	sent := time.Now()
@@ -142,7 +141,7 @@ func (r *run[In, Out]) commit(ctx context.Context, a *attempt, p *product[Out]) 
 }
 
 // commitAlone stores the records of an action that had no transaction.
-func (r *run[In, Out]) commitAlone(ctx context.Context, p *product[Out]) error {
+func (r *run) commitAlone(ctx context.Context, p *product) error {
 	onlyAudit := r.options.Claim.Empty() && p.stored() == 0
 	if onlyAudit && p.records.Audit == nil {
 		return nil
@@ -161,7 +160,7 @@ func (r *run[In, Out]) commitAlone(ctx context.Context, p *product[Out]) error {
 
 // settle finds out what became of a COMMIT whose reply was lost. Releasing waits
 // for that commit, or makes it impossible; a plain read could run just before it.
-func (r *run[In, Out]) settle(ctx context.Context, sent time.Time, unknown error) error {
+func (r *run) settle(ctx context.Context, sent time.Time, unknown error) error {
 	claim := r.options.Claim
 	notCommitted := fmt.Errorf("%w: the connection failed before the commit", driver.ErrUnavailable)
 	if r.spec.Transaction.ReadOnly {

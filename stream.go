@@ -43,12 +43,11 @@ type Stream[In any] struct {
 	streamSeal[In]
 	spec StreamSpec[In]
 	// action runs the checks, so that streams and actions have one set of rules.
-	action *Action[In, permitted[In]]
+	action *Action[In, permitted]
 }
 
 // permitted is what the checks of a stream have found.
-type permitted[In any] struct {
-	in              In
+type permitted struct {
 	actor           Actor
 	session, tenant string
 }
@@ -62,13 +61,13 @@ func DefineStream[In any](g *Gate, s StreamSpec[In]) (*Stream[In], error) {
 	if err := m.err(); err != nil {
 		return nil, err
 	}
-	action, err := Define(g, Spec[In, permitted[In]]{
+	action, err := Define(g, Spec[In, permitted]{
 		Name: s.Name, Authentication: s.Authentication, Scope: s.Scope, Parse: s.Parse, Tenant: s.Tenant, RateLimit: s.RateLimit,
 		Authorize:   Anyone[In], // Each use puts in its own, which knows the channels.
 		Breaker:     Breaker[In]{Off: true},
-		Transaction: Transaction[In, permitted[In]]{ReadOnly: true, None: true},
-		Execute: func(_ context.Context, c *Call, in In) (permitted[In], error) {
-			return permitted[In]{in, c.actor, c.session, c.tenant}, nil
+		Transaction: Transaction[In, permitted]{ReadOnly: true, None: true},
+		Execute: func(_ context.Context, c *Call, _ In) (permitted, error) {
+			return permitted{c.actor, c.session, c.tenant}, nil
 		},
 	})
 	if err != nil {
@@ -95,8 +94,8 @@ func (s *Stream[In]) authorize(ctx context.Context, c *Call, in In, channels []s
 }
 
 func (s *Stream[In]) open(ctx context.Context, e Envelope[In], req stream.Request) (*stream.Viewer, Meta, error) {
-	action, channels := *s.action, slices.Compact(slices.Sorted(slices.Values(req.Channels)))
-	action.spec.Authorize = func(ctx context.Context, c *Call, in In) error {
+	action, channels := *s.action.erased, slices.Compact(slices.Sorted(slices.Values(req.Channels)))
+	action.spec.Authorize = eraseCheck(func(ctx context.Context, c *Call, in In) error {
 		switch {
 		case len(channels) > 0:
 		case s.spec.Channel == nil:
@@ -105,8 +104,8 @@ func (s *Stream[In]) open(ctx context.Context, e Envelope[In], req stream.Reques
 			channels = []string{s.spec.Channel(in)}
 		}
 		return s.authorize(ctx, c, in, channels)
-	}
-	r := &run[In, permitted[In]]{Action: &action, web: &webRequest[In]{Envelope: e}}
+	})
+	r := &run{action: &action, web: eraseEnvelope(e), in: &inputOf[In]{decoder: s.action.decoder}}
 	// Stage 2 lets every GET pass, but no browser keeps a foreign page from a WebSocket.
 	if req.NeedOrigin || len(e.Header.Values("Origin")) > 0 {
 		if err := r.checkOrigin(); err != nil {
@@ -115,7 +114,7 @@ func (s *Stream[In]) open(ctx context.Context, e Envelope[In], req stream.Reques
 			return nil, res.Meta, err
 		}
 	}
-	res, err := r.pipeline(ctx)
+	res, err := s.action.finish(ctx, r)
 	if err != nil {
 		return nil, res.Meta, err
 	}
@@ -123,18 +122,18 @@ func (s *Stream[In]) open(ctx context.Context, e Envelope[In], req stream.Reques
 	again := Request{Actor: p.actor, Tenant: r.request.Tenant, Address: r.request.Address, RequestID: res.Meta.RequestID, Locale: res.Meta.Locale}
 	viewer, err := action.gate.events.hub.Open(ctx, stream.Grant{
 		Tenant: names.Shelf(p.tenant), Session: p.session, Caller: cmp.Or(p.actor.String(), forwarded.Subscriber(again.Address)),
-		Permit: s.recheck(p, again, e.Authenticate), RecheckEvery: cmp.Or(s.spec.RecheckEvery, 30*time.Second),
+		Permit: s.recheck(p, *asIn[In](r.in), again, e.Authenticate), RecheckEvery: cmp.Or(s.spec.RecheckEvery, 30*time.Second),
 	}, channels, req.Cursor)
 	return viewer, res.Meta, err
 }
 
 // recheck does without the cookie, whose token may have been rotated since.
-func (s *Stream[In]) recheck(p permitted[In], req Request, authenticate func(context.Context, []byte) (Identity, error)) func(context.Context, []string) error {
+func (s *Stream[In]) recheck(p permitted, in In, req Request, authenticate func(context.Context, []byte) (Identity, error)) func(context.Context, []string) error {
 	return func(ctx context.Context, channels []string) error {
-		action := *s.action
+		action := *s.action.erased
 		action.spec.RateLimit = nil
 		// The input is parsed already. This restores the caller instead.
-		action.spec.Parse = func(ctx context.Context, c *Call, _ *In) error {
+		action.spec.Parse = func(ctx context.Context, c *Call, _ *input) error {
 			if c.session = p.session; p.session != "" || p.actor.ID == "" {
 				return nil
 			}
@@ -144,13 +143,13 @@ func (s *Stream[In]) recheck(p permitted[In], req Request, authenticate func(con
 			}
 			return orElse(err, CodeAuthenticationRequired)
 		}
-		action.spec.Authorize = func(ctx context.Context, c *Call, in In) error {
+		action.spec.Authorize = func(ctx context.Context, c *Call, _ input) error {
 			if c.tenant != p.tenant {
 				return Deny(codeDenied)
 			}
 			return s.authorize(ctx, c, in, channels)
 		}
-		_, err := action.Do(ctx, req, p.in)
+		_, err := (&run{action: &action, request: req, in: &inputOf[In]{value: in}}).pipeline(ctx)
 		return err
 	}
 }

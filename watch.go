@@ -7,7 +7,7 @@ import (
 	"github.com/writegate/writegate/internal/watch"
 )
 
-func (r *run[In, Out]) work(kind watch.Kind) watch.Work {
+func (r *run) work(kind watch.Kind) watch.Work {
 	return watch.Work{Kind: kind, Name: r.spec.Name, ID: r.call.requestID}
 }
 
@@ -18,7 +18,7 @@ func (g *Gate) watched(ctx context.Context, s stage) error {
 	return inOrder(ctx, s.run)
 }
 
-func (o outcome[Out]) result() watch.Result {
+func (o outcome) result() watch.Result {
 	r := watch.Result{Outcome: "ok", Tenant: o.report.Tenant, Stage: o.report.Stage}
 	if o.err != nil {
 		r.Outcome, r.Fault = string(o.err.Code), o.err.Status >= http.StatusInternalServerError

@@ -13,8 +13,11 @@ type Gate struct {
 // Action is a defined action.
 type Action struct {
 	Name string
-	// Spec points to the action's own writegate.Spec, with its defaults.
+	// Spec points to a struct with the fields of the action's writegate.Spec, and its
+	// defaults. Its callbacks are wrapped.
 	Spec any
+	// Authorize is the application's own function.
+	Authorize any
 	// The rest is what a Spec keeps in unexported fields.
 	AuthOptional, AuthNone, CSRFOff bool
 	AuthReason, CSRFReason          string

@@ -57,5 +57,5 @@ func allowsAnyone(a outline.Action) bool {
 		generic, _, _ := strings.Cut(runtime.FuncForPC(fn.Pointer()).Name(), "[")
 		return generic
 	}
-	return name(reflect.ValueOf(a.Spec).Elem().FieldByName("Authorize")) == name(reflect.ValueOf(writegate.Anyone[nothing]))
+	return name(reflect.ValueOf(a.Authorize)) == name(reflect.ValueOf(writegate.Anyone[nothing]))
 }
