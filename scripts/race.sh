@@ -2,8 +2,12 @@
 # How the tests are compiled. Sourced by scripts/test, and by .ci/run so that the
 # linter finds the same packages in the build cache.
 
-# No test binary keeps debug tables anyway, and Gin's MessagePack is huge and unused.
-race=(-race "-tags=servers,nomsgpack" -gcflags=all=-dwarf=false)
+# For every build, also of the programs that tests run. Nothing here needs debug tables,
+# and inlining doubles go-redis's long compilation.
+lean="-ldflags=-s -gcflags=all=-dwarf=false '-gcflags=github.com/redis/go-redis/v9=-l -dwarf=false'"
+
+# Gin's MessagePack is huge and unused.
+race=(-race "-tags=servers,nomsgpack")
 # These are generated code. The race detector's checks would make SQLite ten times slower,
 # and the rest slow to compile. List no package that uses a sync.Map: the linker may take its
 # unchecked copy of that generic code for the whole program, which then reports false races.
