@@ -52,13 +52,14 @@ func completed(err error) error {
 
 // register shows the action to the console.
 func (a *action) register(authorize any) {
+	zero := a.newOutput()
 	// A stream adds checks of its own around its action, which a rehearsal would miss.
-	if _, ok := a.newOutput().(*outputOf[permitted]); ok {
+	if _, ok := zero.(*outputOf[permitted]); ok {
 		return
 	}
 	auth, csrf := a.spec.Authentication, a.spec.CSRF
 	a.gate.defined.Store([2]string{"action", a.spec.Name}, outline.Action{
-		Name: a.spec.Name, Spec: &a.spec, Authorize: authorize,
+		Name: a.spec.Name, Spec: &a.spec, Authorize: authorize, Zero: zero,
 		AuthOptional: auth.optional, AuthNone: auth.none, AuthReason: auth.reason,
 		CSRFOff: csrf.off, CSRFReason: csrf.reason,
 	})

@@ -81,19 +81,21 @@ func (w world) node(t *testing.T, owner writegate.Actor) *node {
 	return n
 }
 
-// spec returns the Spec that an action runs by.
-func (n *node) spec(name string) reflect.Value {
+func (n *node) action(name string) outline.Action {
 	actions := backstage.Of(n.app.gate).Outline().Actions
-	return reflect.ValueOf(actions[slices.IndexFunc(actions, func(a outline.Action) bool { return a.Name == name })].Spec).Elem()
+	return actions[slices.IndexFunc(actions, func(a outline.Action) bool { return a.Name == name })]
 }
+
+// spec returns the Spec that an action runs by.
+func (n *node) spec(name string) reflect.Value { return reflect.ValueOf(n.action(name).Spec).Elem() }
 
 // replaceExecute has an action's handler return what fn does, until undo is called.
 func (n *node) replaceExecute(name string, fn func(context.Context) error) (undo func()) {
 	execute := n.spec(name).FieldByName("Execute")
-	was := reflect.ValueOf(execute.Interface())
+	was, zero := reflect.ValueOf(execute.Interface()), reflect.ValueOf(n.action(name).Zero)
 	execute.Set(reflect.MakeFunc(execute.Type(), func(args []reflect.Value) []reflect.Value {
 		err := fn(args[0].Interface().(context.Context))
-		return []reflect.Value{reflect.Zero(execute.Type().Out(0)), reflect.ValueOf(&err).Elem()}
+		return []reflect.Value{zero, reflect.ValueOf(&err).Elem()}
 	}))
 	return func() { execute.Set(was) }
 }

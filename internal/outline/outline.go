@@ -18,6 +18,8 @@ type Action struct {
 	Spec any
 	// Authorize is the application's own function.
 	Authorize any
+	// Zero is the zero result, wrapped as Spec's Execute returns it.
+	Zero any
 	// The rest is what a Spec keeps in unexported fields.
 	AuthOptional, AuthNone, CSRFOff bool
 	AuthReason, CSRFReason          string

@@ -132,10 +132,10 @@ func TestOnlyActionsWithTheSameSettingsShareARehearsal(t *testing.T) {
 	one, other := host(t, writegate.Config{}), host(t, writegate.Config{})
 	for i, a := range one.Actions {
 		for j, b := range other.Actions {
-			b.Spec.(*hostSpec).Name = "renamed"
+			reflect.ValueOf(b.Spec).Elem().FieldByName("Name").SetString("renamed")
 			rig.Equal(t, a.Name+" shares with "+b.Name, shapeOf(a) == shapeOf(b), i == j)
 		}
 	}
-	other.Actions[0].Spec.(*hostSpec).Authorize = writegate.Anyone[touchy]
+	other.Actions[0].Authorize = writegate.Anyone[touchy]
 	rig.Equal(t, "it shares with one for anyone", shapeOf(one.Actions[0]) == shapeOf(other.Actions[0]), false)
 }
