@@ -33,3 +33,17 @@ func FuzzAuditCursor(f *testing.F) {
 		}
 	})
 }
+
+func FuzzBlockCursor(f *testing.F) {
+	f.Add("dGVuYW50OgA", "user:u1")
+	f.Add("", "2001:db8::/32")
+	f.Fuzz(func(t *testing.T, cursor, subject string) {
+		if r, ok := readBlockCursor(cursor); ok && !text.Valid(string(r.Kind)+" "+r.Subject) {
+			t.Fatalf("%q reads as %+v, which a store would refuse", cursor, r)
+		}
+		r, ok := readBlockCursor(base64.RawURLEncoding.EncodeToString([]byte("actor:" + subject)))
+		if text.Line(subject) && (!ok || r.Kind != "actor" || r.Subject != subject) {
+			t.Fatalf("%q came back as %+v, %v", subject, r, ok)
+		}
+	})
+}

@@ -32,13 +32,12 @@ type BlockQuery struct {
 // ListBlocks returns a page of the blocks in force, on actors, then address ranges,
 // then tenants, and the cursor of the next page, which is empty after the last.
 func (d *Desk) ListBlocks(ctx context.Context, q BlockQuery) (list []Block, next string, err error) {
-	after, err := base64.RawURLEncoding.DecodeString(q.Cursor)
-	kind, subject, ok := strings.Cut(string(after), ":")
-	if q.Cursor != "" && (err != nil || !ok || !text.Line(string(after))) {
+	after, ok := readBlockCursor(q.Cursor)
+	if !ok {
 		return nil, "", d.gate.Coded(badCursor())
 	}
 	limit := pageLimit(q.Limit)
-	rules, err := d.gate.Store.ListBlocks(ctx, driver.Rule{Kind: driver.RuleKind(kind), Subject: subject}, limit+1)
+	rules, err := d.gate.Store.ListBlocks(ctx, after, limit+1)
 	if err != nil {
 		return nil, "", d.gate.Coded(err)
 	}
@@ -50,6 +49,12 @@ func (d *Desk) ListBlocks(ctx context.Context, q BlockQuery) (list []Block, next
 		list = append(list, blockOf(r))
 	}
 	return list, next, nil
+}
+
+func readBlockCursor(cursor string) (after driver.Rule, ok bool) {
+	plain, err := base64.RawURLEncoding.DecodeString(cursor)
+	kind, subject, ok := strings.Cut(string(plain), ":")
+	return driver.Rule{Kind: driver.RuleKind(kind), Subject: subject}, cursor == "" || err == nil && ok && text.Line(string(plain))
 }
 
 func blockOf(r driver.Rule) Block {
