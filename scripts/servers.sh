@@ -80,10 +80,11 @@ stop_servers() {
 	((${#pids[@]})) || return 0
 	local pid signal
 	for pid in "${pids[@]}"; do
-		# On QUIT no server waits for its clients, but Redis would dump core.
-		if [[ $pid == "${redis_pid:-}" ]]; then signal=TERM; else signal=QUIT; fi
+		# On QUIT PostgreSQL ends its children at once. The others have none, and
+		# would ignore QUIT if this script had been started in the background.
+		if [[ $pid == "${redis_pid:-}" || $pid == "${pgbouncer_pid:-}" ]]; then signal=KILL; else signal=QUIT; fi
 		kill -"$signal" "$pid" 2>/dev/null || true
-	done
+	done 2>/dev/null
 	wait "${pids[@]}" 2>/dev/null || true
 }
 
@@ -157,6 +158,7 @@ start_pgbouncer() {
 	INI
 	chmod a+r "$work"/pgbouncer.{users,ini}
 	launch pgbouncer pgbouncer pgbouncer.ini
+	pgbouncer_pid=$!
 	await pgbouncer listening "$port"
 	say "started $(pgbouncer --version | sed -n 1p) on port $port, in transaction mode"
 	export WRITEGATE_TEST_PGBOUNCER=127.0.0.1:$port
