@@ -5,7 +5,7 @@
 # Each server has a find_ function and a start_ function, and the second exports
 # the variables that internal/pgtest and internal/redistest read.
 
-pids=()
+pids=() stop_signals=()
 password=$(od -An -N16 -tx1 /dev/urandom | tr -d ' \n')
 
 # PostgreSQL and PgBouncer refuse to run as root, and the user that runs them
@@ -55,13 +55,15 @@ free_port() {
 	echo "$port"
 }
 
-# launch NAME COMMAND... starts a server in a process group of its own, so that
-# Ctrl-C reaches the tests first and stop_servers decides the rest.
+# launch NAME SIGNAL COMMAND... starts a server in a process group of its own, so that
+# Ctrl-C reaches the tests first and stop_servers then sends it SIGNAL. On QUIT PostgreSQL
+# ends its children at once. The others get KILL: they have no children, and would
+# ignore QUIT if this script had been started in the background.
 launch() {
 	set -m
-	(cd "$work" && exec "${unprivileged[@]}" "${@:2}") </dev/null >"$work/$1.log" 2>&1 &
+	(cd "$work" && exec "${unprivileged[@]}" "${@:3}") </dev/null >"$work/$1.log" 2>&1 &
 	set +m
-	pids+=($!)
+	pids+=($!) stop_signals+=("$2")
 }
 
 # await NAME COMMAND... waits until COMMAND succeeds, for the server launched last.
@@ -78,12 +80,9 @@ await() {
 
 stop_servers() {
 	((${#pids[@]})) || return 0
-	local pid signal
-	for pid in "${pids[@]}"; do
-		# On QUIT PostgreSQL ends its children at once. The others have none, and
-		# would ignore QUIT if this script had been started in the background.
-		if [[ $pid == "${redis_pid:-}" || $pid == "${pgbouncer_pid:-}" ]]; then signal=KILL; else signal=QUIT; fi
-		kill -"$signal" "$pid" 2>/dev/null || true
+	local i
+	for i in "${!pids[@]}"; do
+		kill -"${stop_signals[i]}" "${pids[i]}" || true
 	done 2>/dev/null
 	wait "${pids[@]}" 2>/dev/null || true
 }
@@ -112,7 +111,7 @@ start_cluster() {
 		{ cat "$work/$1.log" >&2; die "initdb failed for $1"; }
 	port=$(free_port)
 	url="postgres://postgres:$password@127.0.0.1:$port/postgres?sslmode=disable"
-	launch "$1" "$2/postgres" -D "$1" -h 127.0.0.1 -p "$port" -k '' -c max_connections=400 -c "fsync=$fsync"
+	launch "$1" QUIT "$2/postgres" -D "$1" -h 127.0.0.1 -p "$port" -k '' -c max_connections=400 -c "fsync=$fsync"
 	await "$1" "$2/pg_isready" -q -h 127.0.0.1 -p "$port" -U postgres
 	say "started $("$2/postgres" --version) on port $port, fsync $fsync"
 }
@@ -157,8 +156,7 @@ start_pgbouncer() {
 		log_disconnections = 0
 	INI
 	chmod a+r "$work"/pgbouncer.{users,ini}
-	launch pgbouncer pgbouncer pgbouncer.ini
-	pgbouncer_pid=$!
+	launch pgbouncer KILL pgbouncer pgbouncer.ini
 	await pgbouncer listening "$port"
 	say "started $(pgbouncer --version | sed -n 1p) on port $port, in transaction mode"
 	export WRITEGATE_TEST_PGBOUNCER=127.0.0.1:$port
@@ -173,8 +171,7 @@ start_redis() {
 	port=$(free_port)
 	printf '%s\n' "bind 127.0.0.1" "port $port" "requirepass $password" 'save ""' >"$work/redis.conf"
 	chmod a+r "$work/redis.conf"
-	launch redis redis-server redis.conf
-	redis_pid=$!
+	launch redis KILL redis-server redis.conf
 	await redis listening "$port"
 	say "started $(redis-server --version | cut -d' ' -f1-3) on port $port"
 	WRITEGATE_TEST_REDIS_BIN=$(command -v redis-server)
