@@ -47,6 +47,9 @@ type TurnSpec[In, Out any] struct {
 	// and in the error of Wait. They are stored by their texts, which must differ and
 	// must not change.
 	Errors []error
+	// ParkOnPassedTxStep parks a replay that passes by a recorded TxStep, as after a
+	// rename, before it can commit a second time. Otherwise that is only logged.
+	ParkOnPassedTxStep bool
 }
 
 // TurnType starts the turns of one TurnSpec. It is safe for concurrent use.
@@ -84,6 +87,7 @@ func DefineTurn[In, Out any](g *Gate, s TurnSpec[In, Out]) (*TurnType[In, Out], 
 	g.turns.Define(turn.Program{
 		Definition: definition, Attempts: cmp.Or(s.Attempts, 10), Crashes: cmp.Or(s.Crashes, 5),
 		Backoff: first, MaxBackoff: cmp.Or(s.MaxBackoff, max(first, 5*time.Minute)), StepTimeout: cmp.Or(s.StepTimeout, 15*time.Minute),
+		ParkOnPassedTxStep: s.ParkOnPassedTxStep,
 		Run: func(ctx context.Context, r *turn.Run) (any, error) {
 			var in In
 			if err := r.Begin(values, &in); err != nil {

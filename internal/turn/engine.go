@@ -51,6 +51,7 @@ type Program struct {
 	Run                              func(ctx context.Context, r *Run) (any, error)
 	Attempts, Crashes                int
 	Backoff, MaxBackoff, StepTimeout time.Duration
+	ParkOnPassedTxStep               bool
 }
 
 // Engine is one node's workers.

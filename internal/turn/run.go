@@ -43,6 +43,8 @@ type Run struct {
 	// current is the step in progress.
 	current    string
 	progressed bool
+	// calls counts the calls of the steps' code.
+	calls int
 	// ending, once set, is how the run ends, whatever its code does with the error.
 	ending *ending
 }
@@ -56,6 +58,14 @@ type ending struct {
 
 // Fence identifies the turn and the claim on it.
 func (r *Run) Fence() store.Fence { return r.turn.Fence }
+
+// Current returns the step in progress, or "". Each time that a step's code starts, on
+// any node, run is greater or else call is.
+func (r *Run) Current() (step string, run, call int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.current, r.turn.Runs, r.calls
+}
 
 // Begin is the first call of a program. It decodes the turn's input, or ends the run.
 func (r *Run) Begin(v *Values, input any) error {

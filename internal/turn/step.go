@@ -218,6 +218,9 @@ func (r *Run) call(ctx context.Context, timeout time.Duration, fn func(context.C
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	defer context.AfterFunc(r.ctx, cancel)()
+	r.mu.Lock()
+	r.calls++
+	r.mu.Unlock()
 	ctx, end := r.beginTrace(ctx, trace.Step)
 	err := task.Call(func() error { return fn(ctx) })
 	end(trace.Of(err))
