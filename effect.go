@@ -22,6 +22,10 @@ type Effect[R any] struct {
 	Timeout time.Duration
 	// OnDoubt decides when neither the window nor the check can.
 	OnDoubt DoubtPolicy
+	// FailAfterAttempts has Perform return a recorded error, ErrOutOfAttempts, when all of
+	// TurnSpec.Attempts have certainly sent nothing. Otherwise that parks the turn. An attempt
+	// that may have been sent is still left to OnDoubt.
+	FailAfterAttempts bool
 	// Payload is what Send sends, for package gatetest to show. It is optional, and
 	// is neither stored nor logged.
 	Payload any

@@ -61,7 +61,7 @@ type TurnStatus struct {
 // It authorizes nothing.
 func (tt *TurnType[In, Out]) Status(ctx context.Context, tenant, id string) (TurnStatus, error) {
 	t, err := tt.find(ctx, tenant, id)
-	return TurnStatus{t.ID, TurnState(t.State), t.Step, t.Error, t.CreatedAt, t.DueAt, t.FinishedAt}, err
+	return TurnStatus{t.ID, TurnState(t.State), store.Readable(t.Step), t.Error, t.CreatedAt, t.DueAt, t.FinishedAt}, err
 }
 
 // Wait returns the turn's result once it has one, or ErrTurnFailed or

@@ -20,8 +20,11 @@ var (
 	ErrInDoubt = turn.ErrInDoubt
 )
 
-// Turn is one run of a turn, as its code sees it. Its steps run one at a time.
-// Their names are unique in the turn, and one line of at most 512 bytes.
+// ErrOutOfAttempts is in the permanent error of an effect that has FailAfterAttempts.
+var ErrOutOfAttempts = turn.ErrOutOfAttempts
+
+// Turn is one run of a turn, or one branch of it, as its code sees it. Its steps run one
+// at a time. Their names are unique in it, and one line of at most 512 bytes.
 type Turn struct {
 	gate *Gate
 	run  *turn.Run
@@ -50,7 +53,7 @@ func (t *Turn) Emit(events ...Event) error {
 	if call := t.call.Load(); call != nil {
 		return call.Emit(events...)
 	}
-	return misuse("Turn.Emit works only in a TxStep")
+	return misuse("Turn.Emit works only in a TxStep of the same *Turn")
 }
 
 // Invalidate adds cache tags to the commit of the TxStep that calls it, as
@@ -59,12 +62,22 @@ func (t *Turn) Invalidate(tags ...string) error {
 	if call := t.call.Load(); call != nil {
 		return call.invalidate(tags)
 	}
-	return misuse("Turn.Invalidate works only in a TxStep")
+	return misuse("Turn.Invalidate works only in a TxStep of the same *Turn")
 }
 
 // Skipped reports whether the effect of that name, for which Perform has returned,
 // was skipped while in doubt.
 func (t *Turn) Skipped(name string) bool { return t.run.State(name) == store.StepSkipped }
+
+// Now returns the database's time at which this branch's last step settled, or else the
+// turn was made, so it is the same on every replay. After Each it is the latest of the
+// branches'. It asks the database only for a step that has settled in this run.
+func (t *Turn) Now() time.Time { return t.run.Now() }
+
+// Patched guards a change to a turn's code. It is false for a turn that had passed this
+// point before the call was added, and true for all others, on every replay. A signal that
+// came early does not count as passing. The name is a step's, but may be asked about again.
+func Patched(_ context.Context, t *Turn, name string) (bool, error) { return t.run.Patched(name) }
 
 // Step runs fn unless its result is recorded, and returns the recorded result. fn
 // runs again if the process dies before that, so it must not act on the world.
@@ -89,13 +102,14 @@ func Step[R any](ctx context.Context, t *Turn, name string, fn func(context.Cont
 // A send that has begun is ended by the effect's Timeout, not by ctx.
 func Perform[R any](ctx context.Context, t *Turn, name string, e Effect[R]) (R, error) {
 	return stepResult(func(into *R) error {
-		return t.run.Perform(ctx, name, into, t.intercepted(name, e.Payload, e.untyped()))
+		return t.run.Perform(ctx, name, into, t.intercepted(t.run.Scope()+name, e.Payload, e.untyped()))
 	})
 }
 
 func (e Effect[R]) untyped() turn.Effect {
 	u := turn.Effect{
-		Rules: turn.Rules{Window: e.DedupeWindow, Timeout: cmp.Or(e.Timeout, 30*time.Second), CheckIsFinal: e.CheckIsFinal, OnDoubt: turn.Policy(e.OnDoubt)},
+		Rules:             turn.Rules{Window: e.DedupeWindow, Timeout: cmp.Or(e.Timeout, 30*time.Second), CheckIsFinal: e.CheckIsFinal, OnDoubt: turn.Policy(e.OnDoubt)},
+		FailAfterAttempts: e.FailAfterAttempts,
 		Send: func(ctx context.Context, a turn.Attempt) (any, error) {
 			result, err := e.Send(ctx, Attempt(a))
 			return &result, err
@@ -126,7 +140,8 @@ func Sleep(_ context.Context, t *Turn, name string, d time.Duration) error {
 
 // Await suspends the turn, as Sleep does, until SignalTurn has given a value for
 // that name; one that came early was kept. ok is false if the timeout passed
-// first. A timeout of zero never passes.
+// first. A timeout of zero never passes. In a branch it takes a signal for that name
+// or for its Turn.Path.
 func Await[V any](_ context.Context, t *Turn, name string, timeout time.Duration) (value V, ok bool, err error) {
 	value, err = stepResult(func(into *V) (err error) {
 		ok, err = t.run.Await(name, timeout, into)

@@ -12,6 +12,9 @@ import (
 // lateAfter is the age at which waiting work needs attention.
 const lateAfter = time.Minute
 
+// hangingAfter is how long a step may run before it does. A model's answer can take minutes.
+const hangingAfter = 5 * time.Minute
+
 type overview struct {
 	// Attention counts the kinds of trouble, so that a monitor can watch one number.
 	Attention   int                   `json:"attention"`
@@ -22,6 +25,7 @@ type overview struct {
 	InDoubt        []operator.Turn `json:"in_doubt"`
 	ParkedChannels int64           `json:"parked_channels"`
 	TurnsLate      bool            `json:"turns_late"`
+	StepHangs      bool            `json:"step_hangs"`
 	RelayLate      bool            `json:"relay_late"`
 	// LateSinks are behind, although nothing of theirs is parked.
 	LateSinks []string `json:"late_sinks"`
@@ -55,6 +59,7 @@ func (s *server) shares(context.Context, *writegate.Call, struct{}) ([]operator.
 
 func (o *overview) assess() {
 	o.TurnsLate, o.RelayLate, o.LateSinks = o.Turns.Backlog > lateAfter, o.Events.Age > lateAfter, []string{}
+	o.StepHangs = o.Turns.LongestStep > hangingAfter
 	for _, sink := range o.Events.Sinks {
 		if o.ParkedChannels += sink.Parked; sink.Parked == 0 && sink.Age > lateAfter {
 			o.LateSinks = append(o.LateSinks, sink.Name)
@@ -62,7 +67,7 @@ func (o *overview) assess() {
 	}
 	for _, trouble := range []bool{
 		o.Maintenance.On, o.Count(writegate.TurnInDoubt) > 0, o.Count(writegate.TurnParked) > 0,
-		o.ParkedChannels > 0, o.TurnsLate, o.RelayLate, len(o.LateSinks) > 0,
+		o.ParkedChannels > 0, o.TurnsLate, o.StepHangs, o.RelayLate, len(o.LateSinks) > 0,
 	} {
 		if trouble {
 			o.Attention++

@@ -24,6 +24,8 @@ type turnList struct {
 
 type turnID struct {
 	ID string `json:"-" query:"id"`
+	// Step picks the effect that the page asks about.
+	Step string `json:"-" query:"step"`
 }
 
 // decision is what single and bulk changes share.

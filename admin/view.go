@@ -22,7 +22,7 @@ var files embed.FS
 
 func newSite() *page.Site {
 	return page.New(files, page.OwnOrigin, template.FuncMap{
-		"key": rand.Text, "when": when, "span": span, "indent": indent, "words": words, "tone": tone,
+		"key": rand.Text, "when": when, "span": span, "indent": indent, "words": words, "tone": tone, "pick": pick,
 		"list": func(items ...any) []any { return items },
 	})
 }
@@ -136,6 +136,16 @@ func indent(data json.RawMessage) string {
 	var out bytes.Buffer
 	_ = json.Indent(&out, data, "", "  ") // The gate has encoded it.
 	return out.String()
+}
+
+// pick returns the first of the wanted names that the list has, or "".
+func pick(list []string, wanted ...string) string {
+	for _, name := range wanted {
+		if slices.Contains(list, name) {
+			return name
+		}
+	}
+	return ""
 }
 
 // words turns a code such as "in_doubt" into words.

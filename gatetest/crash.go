@@ -28,6 +28,8 @@ const (
 // once. The run stores nothing more, its later steps refuse, and the turn is
 // replayed at once, with a crash counted. Deferred functions still run, and memory
 // is kept. The test fails if it ends before the crash has happened.
+//
+// A branch's step goes by its name, or by its path, such as "tools[2]/call".
 func (k *Kit) CrashAt(step string, m Moment) {
 	k.t.Helper()
 	if m != BeforeSend && m != BeforeRecord && m != AfterRecord {
@@ -64,7 +66,8 @@ func (c *crashes) missed() []crash {
 func (c *crashes) reach(f store.Fence, step string, m Moment) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if i := slices.Index(c.planned, crash{step, m}); i >= 0 && !c.dead[f.Claim] {
+	planned := func(p crash) bool { return p.moment == m && slices.Contains(store.SignalNames(step), p.step) }
+	if i := slices.IndexFunc(c.planned, planned); i >= 0 && !c.dead[f.Claim] {
 		c.planned, c.dead[f.Claim] = slices.Delete(c.planned, i, i+1), true
 	}
 	return c.dead[f.Claim]
@@ -114,6 +117,9 @@ func (s *interceptor) CommitStep(ctx context.Context, tx store.Tx, r store.Recor
 }
 
 func (s *interceptor) RecordIntent(ctx context.Context, f store.Fence, i store.Intent) error {
+	if s.crashes.isDead(f) {
+		return store.ErrOwnershipLost // Another branch has crashed the run.
+	}
 	err := s.Store.RecordIntent(ctx, f, i)
 	if err == nil && s.crashes.reach(f, i.Step, BeforeSend) {
 		return store.ErrOwnershipLost

@@ -16,8 +16,9 @@ import (
 // Effect is an effect as its receiver got it.
 type Effect struct {
 	Tenant, TurnID string
-	// Step is the name that was given to Perform.
-	Step string
+	// Step is the name that was given to Perform, and Path that name with its branch,
+	// such as "tools[2]/call". Outside a branch Path is empty.
+	Step, Path string
 	// Payload is that of the writegate.Effect, such as a mail.Message.
 	Payload any
 	// Attempt is the one that arrived.
@@ -45,7 +46,9 @@ func (k *Kit) Effects() []Effect {
 // result type. An unmarked error is a message that arrived and a reply that was
 // lost. Without an Answer, an effect succeeds with the zero result.
 //
-// fn runs on a worker's goroutine. Nil removes it.
+// A branch's effect also goes by its path, whose Answer comes first.
+//
+// fn runs on a worker's goroutine, and for several branches at once. Nil removes it.
 func (k *Kit) Answer(step string, fn func(Effect) (result any, err error)) {
 	r := &k.interceptor.receiver
 	r.mu.Lock()
@@ -77,6 +80,9 @@ func (s *interceptor) InterceptEffect(f store.Fence, step string, payload any, e
 	}
 	e.Send = func(ctx context.Context, a turn.Attempt) (result any, err error) {
 		got := Effect{Tenant: store.TenantOf(f.Tenant), TurnID: f.Turn, Step: step, Payload: payload, Attempt: writegate.Attempt(a)}
+		if scope := store.ScopeOf(step); scope != "" {
+			got.Step, got.Path = step[len(scope):], store.Readable(step)
+		}
 		if answer == nil {
 			result, err = send(ctx, a)
 		} else if err = validate(payload); err == nil {
@@ -94,8 +100,13 @@ func (s *interceptor) InterceptEffect(f store.Fence, step string, payload any, e
 func (r *receiver) answerFor(step string) func(Effect) (any, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if answer := r.answers[step]; answer != nil || r.send {
-		return answer
+	for _, name := range store.SignalNames(step) {
+		if answer := r.answers[name]; answer != nil {
+			return answer
+		}
+	}
+	if r.send {
+		return nil
 	}
 	return func(Effect) (any, error) { return nil, nil }
 }

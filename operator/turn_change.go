@@ -24,9 +24,10 @@ const (
 	RetryTurn TurnOp = store.OpRetry
 	// CancelTurn ends a turn that has not finished.
 	CancelTurn TurnOp = store.OpCancel
-	// ProceedTurn lets a diverged replay go on without the effects that it passed by.
+	// ProceedTurn lets a diverged replay go on without the effects and TxSteps that it passed by.
 	ProceedTurn TurnOp = store.OpProceed
-	// ResolveSent records that the effect in doubt did arrive.
+	// ResolveSent records that the effect in doubt did arrive. It also replaces the result
+	// of one that is in TurnDetail.Unread.
 	ResolveSent TurnOp = store.OpSent
 	// ResolveResend sends it again, at the risk of a duplicate.
 	ResolveResend TurnOp = store.OpResend
@@ -55,7 +56,7 @@ type TurnChange struct {
 	Do TurnOp
 	// Note is for the audit row, and optional.
 	Note string
-	// Step, if set, must be where the turn has stopped. It keeps a decision about one
+	// Step, if set, must be where the turn or one of its branches has stopped. It keeps a decision about one
 	// effect from being applied to the next.
 	Step string
 	// Result, if set, is what Perform returns after ResolveSent.
@@ -116,7 +117,7 @@ func (c *TurnChange) check() error {
 	switch {
 	case c.Do.states() == nil:
 		return writegate.Invalid("do", "must be retry, cancel, proceed, sent, resend or skip")
-	case c.Step != "" && turn.CheckName(c.Step) != nil:
+	case c.Step != "" && input.NameFault(c.Step, turn.MaxPath) != "":
 		return refuse("step", input.BadText)
 	case len(c.Note) > input.MaxReason:
 		return refuse("note", input.TooLong)

@@ -39,10 +39,8 @@ func (d *Desk) ListTurns(ctx context.Context, q TurnQuery) (list []Turn, next st
 		found = found[:limit]
 		next = writeCursor(found[limit-1].Seq)
 	}
-	for _, t := range found {
-		list = append(list, turnOf(t))
-	}
-	return list, next, nil
+	list, err = d.describeTurns(ctx, f, found...)
+	return list, next, err
 }
 
 // TurnCounts sums up turns.
@@ -52,6 +50,8 @@ type TurnCounts struct {
 	// Backlog is the longest that a turn has been due without running. It keeps
 	// growing if no worker defines that turn's name and version.
 	Backlog time.Duration `json:"backlog_ns"`
+	// LongestStep is the longest that a running turn has been in one step.
+	LongestStep time.Duration `json:"longest_step_ns"`
 }
 
 // CountTurns counts the turns that match, by state.
@@ -71,7 +71,14 @@ func (d *Desk) CountTurns(ctx context.Context, filter TurnFilter) (TurnCounts, e
 	for _, c := range found {
 		counts.ByState[writegate.TurnState(c.State)], counts.Backlog = c.Count, max(counts.Backlog, c.Overdue)
 	}
-	return counts, nil
+	if counts.ByState[writegate.TurnRunning] == 0 {
+		return counts, nil
+	}
+	slow, err := d.gate.Store.SlowSteps(ctx, f)
+	for _, s := range slow {
+		counts.LongestStep = max(counts.LongestStep, s.For)
+	}
+	return counts, d.gate.Coded(err)
 }
 
 // TurnDetail is a turn with its steps. Its values are redacted as audit rows are.
@@ -80,12 +87,19 @@ type TurnDetail struct {
 	Input  json.RawMessage `json:"input"`
 	Result json.RawMessage `json:"result,omitempty"`
 	Steps  []TurnStep      `json:"steps"`
+	// Doubts are the effects that can be resolved now. A turn with branches may have several,
+	// and have them while it runs or is parked.
+	Doubts []string `json:"doubts,omitempty"`
+	// Unread are the effects that were sent, but whose results the turn's code cannot get.
+	// ResolveSent gives one another result.
+	Unread []string `json:"unread,omitempty"`
 }
 
 // TurnStep is the record of a step.
 type TurnStep struct {
+	// Name is a path in a branch, such as "tools[2]/call".
 	Name string `json:"name"`
-	// Kind is "step", "tx", "effect", "sleep" or "await".
+	// Kind is "step", "tx", "effect", "sleep", "await", "each" or "patch".
 	Kind string `json:"kind"`
 	// State is "open", "done", "failed" or "timed_out". An effect can also be
 	// "in_doubt", "skipped", or "unstored" if it was sent and its result is lost.
@@ -118,11 +132,35 @@ func (d *Desk) ShowTurn(ctx context.Context, f TurnFilter) (TurnDetail, error) {
 	if err != nil {
 		return TurnDetail{}, d.gate.Coded(err)
 	}
-	detail := TurnDetail{Turn: turnOf(t), Input: d.redacted(t.Input), Result: d.redacted(t.Result), Steps: []TurnStep{}}
+	stops, err := d.gate.Store.LoadStops(ctx, t.Tenant, t.ID)
+	if err != nil {
+		return TurnDetail{}, d.gate.Coded(err)
+	}
+	stopped := map[string]store.Stop{t.Step: {State: t.State}}
+	for _, stop := range stops {
+		stopped[stop.Step] = stop
+	}
+	described, err := d.describeTurns(ctx, store.TurnFilter{Tenant: t.Tenant, ID: t.ID}, t)
+	if err != nil {
+		return TurnDetail{}, err
+	}
+	detail := TurnDetail{Turn: described[0], Input: d.redacted(t.Input), Result: d.redacted(t.Result), Steps: []TurnStep{}}
 	for _, s := range steps {
-		step := TurnStep{Name: s.Name, Kind: s.Kind, State: s.State, At: s.At, Result: d.redacted(s.Result), Error: s.Error, Key: s.Key}
-		if s.State == store.StepOpen && t.State != store.TurnRunning && slices.ContainsFunc(s.Attempts, store.Attempt.Doubtful) {
+		step := TurnStep{Name: store.Readable(s.Name), Kind: s.Kind, State: s.State, At: s.At, Result: d.redacted(s.Result), Error: s.Error}
+		if s.Kind == store.EffectStep {
+			step.Key = s.Key
+		}
+		stop := stopped[s.Name]
+		doubtful := s.State == store.StepOpen && slices.ContainsFunc(s.Attempts, store.Attempt.Doubtful)
+		if doubtful && (t.State != store.TurnRunning || stop.State == store.TurnInDoubt) {
 			step.State = store.TurnInDoubt
+		}
+		switch {
+		case store.Finished(t.State):
+		case doubtful && stop.State == store.TurnInDoubt:
+			detail.Doubts = append(detail.Doubts, step.Name)
+		case stop.Unread:
+			detail.Unread = append(detail.Unread, step.Name)
 		}
 		for _, a := range s.Attempts {
 			step.Attempts = append(step.Attempts, TurnAttempt{a.Number, a.At, a.Outcome, a.Error})

@@ -25,10 +25,14 @@ type Turn struct {
 	// mistake such as a repeated step name or a result that cannot be stored.
 	Reason string `json:"reason,omitempty"`
 	// Step is where it last stopped, and Error why. Error is for operators, not clients.
-	Step     string `json:"step,omitempty"`
-	Error    string `json:"error,omitempty"`
-	StartKey string `json:"start_key,omitempty"`
-	OrderKey string `json:"order_key,omitempty"`
+	Step  string `json:"step,omitempty"`
+	Error string `json:"error,omitempty"`
+	// RunningStep is the step that a running turn has been in for longest, once that is over
+	// a second or two, and RunningFor for how long.
+	RunningStep string        `json:"running_step,omitempty"`
+	RunningFor  time.Duration `json:"running_for_ns,omitempty"`
+	StartKey    string        `json:"start_key,omitempty"`
+	OrderKey    string        `json:"order_key,omitempty"`
 	// Runs counts all runs, and Failures and Crashes the latest in a row that ended so.
 	Runs      int       `json:"runs"`
 	Failures  int       `json:"failures"`
@@ -42,9 +46,29 @@ type Turn struct {
 func turnOf(t store.Turn) Turn {
 	return Turn{
 		ID: t.ID, Tenant: store.TenantOf(t.Tenant), Name: t.Name, Version: t.Version, State: writegate.TurnState(t.State), Reason: t.Reason,
-		Step: t.Step, Error: t.Error, StartKey: t.StartKey, OrderKey: t.OrderKey, Runs: t.Runs, Failures: t.Failures, Crashes: t.Crashes,
+		Step: store.Readable(t.Step), Error: t.Error, StartKey: t.StartKey, OrderKey: t.OrderKey, Runs: t.Runs, Failures: t.Failures, Crashes: t.Crashes,
 		CreatedAt: t.CreatedAt, DueAt: t.DueAt, FinishedAt: t.FinishedAt,
 	}
+}
+
+// describeTurns describes turns that the filter has found.
+func (d *Desk) describeTurns(ctx context.Context, f store.TurnFilter, found ...store.Turn) (list []Turn, err error) {
+	running := map[string]int{}
+	for i, t := range found {
+		if list = append(list, turnOf(t)); t.State == store.TurnRunning {
+			running[t.ID] = i
+		}
+	}
+	if len(running) == 0 {
+		return list, nil
+	}
+	slow, err := d.gate.Store.SlowSteps(ctx, f)
+	for _, s := range slow {
+		if i, ok := running[s.Turn]; ok {
+			list[i].RunningStep, list[i].RunningFor = s.Step, s.For
+		}
+	}
+	return list, d.gate.Coded(err)
 }
 
 // TurnFilter selects turns.

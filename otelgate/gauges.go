@@ -25,9 +25,9 @@ type gauges struct {
 	// ailed has the breakers that were ever seen open, which report 0 from then on.
 	ailed sync.Map
 
-	breakers, turns, doubts, turnAge        metric.Float64Observable
-	unnumbered, relayAge, owed, parked, age metric.Float64Observable
-	held, waiting, waited, refused          metric.Float64Observable
+	breakers, turns, doubts, turnAge, stepAge metric.Float64Observable
+	unnumbered, relayAge, owed, parked, age   metric.Float64Observable
+	held, waiting, waited, refused            metric.Float64Observable
 }
 
 func registerGauges(meter metric.Meter, gate *writegate.Gate, backlog bool) (metric.Registration, error) {
@@ -49,6 +49,7 @@ func registerGauges(meter metric.Meter, gate *writegate.Gate, backlog bool) (met
 		turns:      gauge("writegate.turns", "{turn}", "Turns that are not finished."),
 		doubts:     gauge("writegate.effects.in_doubt", "{effect}", "Effects that wait for an operator."),
 		turnAge:    gauge("writegate.turn.backlog.age", "s", "The longest that a turn has been due without running."),
+		stepAge:    gauge("writegate.turn.step.age", "s", "The longest that a running turn has been in one step."),
 		unnumbered: gauge("writegate.outbox.backlog", "{event}", "Events that the relay has not taken."),
 		relayAge:   gauge("writegate.outbox.backlog.age", "s", "The age of the oldest of them."),
 		owed:       gauge("writegate.sink.backlog", "{event}", "Events that a sink is owed."),
@@ -127,6 +128,7 @@ func (g *gauges) observeTurns(ctx context.Context, o metric.Observer) error {
 	}
 	o.ObserveFloat64(g.doubts, float64(counts.ByState[writegate.TurnInDoubt]))
 	o.ObserveFloat64(g.turnAge, counts.Backlog.Seconds())
+	o.ObserveFloat64(g.stepAge, counts.LongestStep.Seconds())
 	return nil
 }
 

@@ -3,6 +3,7 @@ package postgres
 import (
 	"cmp"
 	"context"
+	"strconv"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -14,7 +15,7 @@ import (
 const watchTurnsSQL = `SELECT * FROM @schema@.watch_turns($1::text[], $2::integer[], $3::text, $4::timestamptz, $5::timestamptz)`
 
 const claimTurnsSQL = `
-SELECT tenant, id::text, claim::text, name, version, input, trace, runs, failures, crashes, due_at
+SELECT tenant, id::text, claim::text, name, version, input, trace, runs, failures, crashes, due_at, step, created_at
 FROM @schema@.claim_turns_from($1::text[], $2::integer[], $3::integer, $4::bigint, $5::text[], $6::timestamptz[], $7::integer[])`
 
 func (s *pgStore) ClaimTurns(ctx context.Context, a store.TurnAsk) (store.TurnClaims, error) {
@@ -76,11 +77,12 @@ func (s *pgStore) claimReady(ctx context.Context, q *turnQueues, a store.TurnAsk
 				claims.More = true
 			case raw[1] == nil:
 				var from *time.Time
-				if err = rows.Scan(&t.Tenant, nil, nil, nil, nil, nil, nil, nil, nil, nil, &from); err == nil {
+				if err = rows.Scan(&t.Tenant, nil, nil, nil, nil, nil, nil, nil, nil, nil, &from, nil, nil); err == nil {
 					q.searched(t.Tenant, from)
 				}
 			default:
-				err = rows.Scan(&t.Tenant, &t.Turn, &t.Claim, &t.Name, &t.Version, &t.Input, &t.Trace, &t.Runs, &t.Failures, &t.Crashes, nil)
+				err = rows.Scan(&t.Tenant, &t.Turn, &t.Claim, &t.Name, &t.Version, &t.Input, &t.Trace, &t.Runs, &t.Failures, &t.Crashes, nil,
+					&t.Step, &t.CreatedAt)
 				claims.Turns = append(claims.Turns, t)
 			}
 		}
@@ -114,10 +116,48 @@ func (s *pgStore) RenewTurns(ctx context.Context, fences []store.Fence, life tim
 	})
 }
 
-const releaseTurnSQL = `SELECT @schema@.release_turn(` + fenceParams + `,
-	$4::text, $5::text, $6::bigint, $7::text, $8::text, $9::text, $10::integer, $11::text[])`
+const (
+	releaseParams   = fenceParams + `, $4::text, $5::text, $6::bigint, $7::text, $8::text, $9::text, $10::integer, $11::text[]`
+	releaseTurnSQL  = `SELECT @schema@.release_turn(` + releaseParams + `)`
+	releaseStopsSQL = `SELECT @schema@.release_stops(` + releaseParams + `, $12::text[])`
+)
 
 func (s *pgStore) ReleaseTurn(ctx context.Context, f store.Fence, r store.Release) error {
-	return refusal(s.ask(ctx, nil, releaseTurnSQL,
-		fenceArgs(f, r.State, r.Reason, r.Delay.Microseconds(), r.Step, r.Error, r.Result, r.Failures, r.Strays)...))
+	args := fenceArgs(f, r.State, r.Reason, r.Delay.Microseconds(), r.Step, r.Error, r.Result, r.Failures, r.Strays)
+	if r.Stops == nil {
+		return refusal(s.ask(ctx, nil, releaseTurnSQL, args...))
+	}
+	stops := make([][]string, len(r.Stops))
+	for i, p := range r.Stops {
+		stops[i] = []string{p.Step, p.State, p.Reason, p.Error, strconv.Itoa(p.Failures), strconv.FormatBool(p.Unread), strconv.FormatInt(p.Left.Microseconds(), 10)}
+	}
+	return refusal(s.ask(ctx, nil, releaseStopsSQL, append(args, stops)...))
+}
+
+// A claim that is gone writes nothing, so that it cannot hide its successor's step.
+const noteSlowStepSQL = `
+INSERT INTO @schema@.turn_slow_steps SELECT turn, tenant, claim, $4::text, clock_timestamp() - @schema@.micros($5::bigint)
+FROM @schema@.turn_claims WHERE claim = $3::uuid AND tenant = $1::text AND turn = $2::uuid
+ON CONFLICT (turn, tenant) DO UPDATE SET claim = excluded.claim, step = excluded.step, started_at = excluded.started_at`
+
+func (s *pgStore) NoteSlowSteps(ctx context.Context, steps []store.SlowStep) error {
+	return s.control(ctx, s.reserve.Load(), func(b *pgx.Batch) {
+		b.Queue(`SET LOCAL synchronous_commit = off`)
+		for _, step := range steps {
+			queueTenant(b, step.Tenant)
+			b.Queue(s.sql(noteSlowStepSQL), fenceArgs(step.Fence, step.Step, step.For.Microseconds())...)
+		}
+	})
+}
+
+func (s *pgStore) SlowSteps(ctx context.Context, f store.TurnFilter) ([]store.SlowStep, error) {
+	where, args := turnsWhere(f)
+	// The limits make it go from the claims, which are few.
+	query := `SELECT c.tenant, c.turn::text, s.step, @schema@.in_micros(clock_timestamp() - s.started_at) * 1000 FROM @schema@.turn_claims c,
+		LATERAL (SELECT * FROM @schema@.turn_slow_steps WHERE turn = c.turn AND tenant = c.tenant AND claim = c.claim AND step <> '' LIMIT 1) s,
+		LATERAL (SELECT` + where + ` AND id = s.turn AND tenant = s.tenant LIMIT 1) t`
+	return selectTurns(ctx, s, f, query, args, func(row pgx.CollectableRow) (step store.SlowStep, err error) {
+		err = row.Scan(&step.Tenant, &step.Turn, &step.Step, (*int64)(&step.For))
+		return step, err
+	})
 }

@@ -106,12 +106,24 @@ func (s *pgStore) SignalTurn(ctx context.Context, tx store.Tx, sig store.Signal)
 		sig.Tenant, sig.Turn, stepFields(step), store.MaxSteps, store.MaxResults))
 }
 
+func (s *pgStore) ConfirmEffect(ctx context.Context, tx store.Tx, tenant, key, result string) error {
+	ctx = limit.ForTenant(ctx, tenant)
+	id, err := s.ask(ctx, tx, `SELECT @schema@.find_effect($1::text, $2::text)`, tenant, key)
+	if err != nil || id == "" {
+		return refusal("missing", err)
+	}
+	if err := lockTurn(ctx, tx, turnLock{tenant: tenant, id: id}); err != nil {
+		return err
+	}
+	return refusal(s.ask(ctx, tx, `SELECT @schema@.confirm_effect($1::text, $2::uuid, $3::text, $4::text)`, tenant, id, key, result))
+}
+
 func (s *pgStore) ChangeTurn(ctx context.Context, c store.TurnChange) error {
 	ctx = limit.ForTenant(ctx, c.Tenant)
 	if err := lockTurn(ctx, nil, turnLock{tenant: c.Tenant, id: c.Turn}); err != nil {
 		return err
 	}
-	return refusal(s.ask(ctx, nil, `SELECT @schema@.change_turn($1::text, $2::uuid, $3::text, $4::text, $5::text, $6::text[])`,
+	return refusal(s.ask(ctx, nil, `SELECT @schema@.change_stops($1::text, $2::uuid, $3::text, $4::text, $5::text, $6::text[])`,
 		c.Tenant, c.Turn, c.Op, c.Step, c.Result, auditFields(&c.Audit)))
 }
 

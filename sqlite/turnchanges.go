@@ -14,12 +14,15 @@ func (s *sqliteStore) ReleaseTurn(ctx context.Context, f store.Fence, r store.Re
 		if err != nil {
 			return err
 		}
+		if err := t.replaceStops(c, r.Stops); err != nil {
+			return err
+		}
 		if r, err = unlessOvertaken(c, t, r); err != nil {
 			return err
 		}
 		var lane sql.NullString
 		switch timed := r.Delay > 0; {
-		case timed && (r.State == store.TurnPending || r.State == store.TurnWaiting):
+		case timed && (r.State == store.TurnPending || r.State == store.TurnWaiting || r.State == store.TurnInDoubt):
 			lane = sql.NullString{String: "timer", Valid: true}
 		case r.State == store.TurnPending:
 			lane = sql.NullString{String: "ready", Valid: true}
@@ -37,21 +40,6 @@ func (s *sqliteStore) ReleaseTurn(ctx context.Context, f store.Fence, r store.Re
 	})
 }
 
-// unlessOvertaken keeps a turn from waiting for a signal or a late outcome that
-// came while it was still running, and so woke nobody.
-func unlessOvertaken(c *conn, t turnRow, r store.Release) (store.Release, error) {
-	if r.State != store.TurnWaiting && r.State != store.TurnInDoubt {
-		return r, nil
-	}
-	open, err := c.get(`select 1 from writegate_turn_steps where turn = ?1 and name = ?2 and state = 'open' and (kind <> 'effect' or exists (
-		select 1 from writegate_turn_attempts where turn = ?1 and step = ?2 and outcome in ('unreported', 'unknown') and not waived))`,
-		[]any{t.id, r.Step}, new(int))
-	if !open {
-		r = store.Release{State: store.TurnPending}
-	}
-	return r, err
-}
-
 func markStrays(c *conn, t turnRow, strays []string) error {
 	for _, name := range strays {
 		if err := c.exec(`update writegate_turn_steps set stray = 1 where turn = ? and name = ?`, t.id, name); err != nil {
@@ -66,6 +54,11 @@ func (s *sqliteStore) ChangeTurn(ctx context.Context, change store.TurnChange) e
 		t, err := findTurn(c, change.Tenant, change.Turn)
 		if err != nil {
 			return err
+		}
+		if done, err := t.changeStop(c, change); err != nil {
+			return err
+		} else if done {
+			return insertAudit(c, t.tenant, change.Audit)
 		}
 		if change.Step != "" && change.Step != t.step {
 			return fmt.Errorf("%w: it has not stopped at that step", store.ErrTurnState)
@@ -95,18 +88,13 @@ func (t turnRow) cancel(c *conn) error {
 
 // mend changes the steps, so that the next run gets past what stopped the last.
 func (t turnRow) changeDeliveries(c *conn, change store.TurnChange) error {
-	op, inDoubt := change.Op, t.state == store.TurnInDoubt
-	switch {
+	switch op := change.Op; {
 	case op == store.OpRetry && (t.state == store.TurnParked || t.state == store.TurnFailed):
 		return t.retry(c)
 	case op == store.OpProceed && t.reason == store.ParkedDiverged:
 		return c.exec(`update writegate_turn_steps set stray = 2 where turn = ? and stray = 1`, t.id)
-	case op == store.OpResend && inDoubt:
-		return c.exec(`update writegate_turn_attempts set waived = 1 where turn = ? and step = ?`, t.id, t.step)
-	case op == store.OpSent && inDoubt:
-		return putStep(c, t.id, store.Step{Name: t.step, Kind: store.EffectStep, State: store.StepDone, Result: change.Result})
-	case op == store.OpSkip && inDoubt:
-		return putStep(c, t.id, store.Step{Name: t.step, Kind: store.EffectStep, State: store.StepSkipped})
+	case t.state == store.TurnInDoubt:
+		return t.resolve(c, t.step, change)
 	}
 	return t.refuse()
 }
@@ -116,12 +104,38 @@ func (t turnRow) retry(c *conn) error {
 	if err != nil {
 		return err
 	}
-	err = c.exec(`update writegate_turn_steps set state = iif(state = 'failed', 'open', 'done')
-		where turn = ? and name = ? and state = iif(? = 'failed', 'failed', 'unstored')`, t.id, t.step, t.state)
+	stops, err := gather(c, `delete from writegate_turn_stops where turn = ? and state = ? returning step, reason`, []any{t.id, t.state},
+		func(p *store.Stop) []any { return []any{&p.Step, &p.Reason} })
 	if err != nil {
 		return err
 	}
-	// An effect runs out of attempts, or fails, only while none of them is in doubt.
-	cleared := t.reason == store.ParkedAttempts || t.state == store.TurnFailed
-	return c.exec(`update writegate_turn_attempts set waived = 1 where turn = ? and step = ? and ?`, t.id, t.step, cleared)
+	for _, stop := range append(stops, store.Stop{Step: t.step, Reason: t.reason}) {
+		err := c.exec(`update writegate_turn_steps set state = iif(state = 'failed', 'open', 'done')
+			where turn = ? and name = ? and state = iif(? = 'failed', 'failed', 'unstored')`, t.id, stop.Step, t.state)
+		// An effect runs out of attempts, or fails, only while none of them is in doubt.
+		if err == nil && (stop.Reason == store.ParkedAttempts || t.state == store.TurnFailed) {
+			err = t.waive(c, stop.Step)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// resolve carries out a decision about an effect in doubt.
+func (t turnRow) resolve(c *conn, step string, change store.TurnChange) error {
+	switch change.Op {
+	case store.OpResend:
+		return t.waive(c, step)
+	case store.OpSent:
+		return putStep(c, t.id, store.Step{Name: step, Kind: store.EffectStep, State: store.StepDone, Result: change.Result})
+	case store.OpSkip:
+		return putStep(c, t.id, store.Step{Name: step, Kind: store.EffectStep, State: store.StepSkipped})
+	}
+	return t.refuse()
+}
+
+func (t turnRow) waive(c *conn, step string) error {
+	return c.exec(`update writegate_turn_attempts set waived = 1 where turn = ? and step = ?`, t.id, step)
 }

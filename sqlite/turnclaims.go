@@ -194,9 +194,11 @@ func (n *candidate) claim(c *conn) (t store.ClaimedTurn, ok bool, err error) {
 		}
 	}
 	t.Tenant, t.Claim = n.tenant, uuid.NewString()
+	var created sql.NullInt64
 	ok, err = c.get(`update writegate_turns set state = 'running', lane = null, claim = ?, holds_key = order_key is not null, runs = runs + 1
-		where seq = ? returning id, name, version, input, trace, runs, failures, crashes`,
-		[]any{t.Claim, n.seq}, &t.Turn, &t.Name, &t.Version, &t.Input, &t.Trace, &t.Runs, &t.Failures, &t.Crashes)
+		where seq = ? returning id, name, version, input, trace, runs, failures, crashes, step, created_at`,
+		[]any{t.Claim, n.seq}, &t.Turn, &t.Name, &t.Version, &t.Input, &t.Trace, &t.Runs, &t.Failures, &t.Crashes, &t.Step, &created)
+	t.CreatedAt = instant(created)
 	return t, ok, err
 }
 
@@ -225,4 +227,42 @@ func (s *sqliteStore) RenewTurns(ctx context.Context, fences []store.Fence, life
 		}
 		return nil
 	})
+}
+
+func (s *sqliteStore) NoteSlowSteps(ctx context.Context, steps []store.SlowStep) error {
+	return s.control.write(ctx, func(c *conn) error {
+		for _, step := range steps {
+			err := c.exec(`replace into writegate_turn_slow_steps select claim, ?, ?, ? from writegate_turn_claims where claim = ?`,
+				step.Turn, step.Step, c.after(-step.For), step.Claim)
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (s *sqliteStore) SlowSteps(ctx context.Context, f store.TurnFilter) (steps []store.SlowStep, err error) {
+	var noted []store.SlowStep
+	if err := s.control.read(ctx, func(c *conn) (err error) {
+		noted, err = gather(c, `select claim, turn, step, (? - started_at) * 1000 from writegate_turn_slow_steps where step <> ''`, []any{c.now},
+			func(step *store.SlowStep) []any { return []any{&step.Claim, &step.Turn, &step.Step, &step.For} })
+		return err
+	}); err != nil {
+		return nil, err
+	}
+	where, args := turnsWhere(f)
+	err = s.data.read(ctx, func(c *conn) error {
+		for _, step := range noted {
+			running, err := c.get(`select tenant`+where+` and id = ? and claim = ?`, append(args, step.Turn, step.Claim), &step.Tenant)
+			if err != nil {
+				return err
+			}
+			if running {
+				steps = append(steps, step)
+			}
+		}
+		return nil
+	})
+	return steps, err
 }

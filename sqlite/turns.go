@@ -74,14 +74,14 @@ func insertTurnRecords(c *conn, r store.Records) error {
 
 // turnRow is what the writes need to know about a turn.
 type turnRow struct {
-	tenant, id                           string
-	state, reason, step, orderKey, claim string
+	tenant, id                                 string
+	state, reason, step, orderKey, claim, lane string
 }
 
 func findTurn(c *conn, tenant, id string) (turnRow, error) {
 	t := turnRow{tenant: tenant, id: id}
-	found, err := c.get(`select state, reason, step, coalesce(order_key, ''), coalesce(claim, '') from writegate_turns where id = ? and tenant = ?`,
-		[]any{id, tenant}, &t.state, &t.reason, &t.step, &t.orderKey, &t.claim)
+	found, err := c.get(`select state, reason, step, coalesce(order_key, ''), coalesce(claim, ''), coalesce(lane, '') from writegate_turns where id = ? and tenant = ?`,
+		[]any{id, tenant}, &t.state, &t.reason, &t.step, &t.orderKey, &t.claim, &t.lane)
 	if err == nil && !found {
 		err = store.ErrNoTurn
 	}
@@ -99,8 +99,16 @@ func claimedTurn(c *conn, f store.Fence) (turnRow, error) {
 
 func (t turnRow) refuse() error { return fmt.Errorf("%w: it is %s", store.ErrTurnState, t.state) }
 
-// wake makes the turn ready if it has stopped to wait for this step.
-func (t turnRow) wake(c *conn, step string) error {
+// wake makes the turn ready if it waits, is in doubt or backs off.
+func (t turnRow) wake(c *conn) error {
+	if t.state != store.TurnWaiting && t.state != store.TurnInDoubt && t.lane != "timer" {
+		return nil
+	}
+	return t.ready(c)
+}
+
+// wakeAt makes the turn ready if it has stopped to wait for this step.
+func (t turnRow) wakeAt(c *conn, step string) error {
 	if t.step != step || t.state != store.TurnWaiting && t.state != store.TurnInDoubt {
 		return nil
 	}
@@ -129,12 +137,14 @@ func (s *sqliteStore) SignalTurn(ctx context.Context, tx store.Tx, sig store.Sig
 		if err != nil {
 			return err
 		}
-		var repeat, late bool
+		var repeat, late, missed bool
 		var others, size int
 		_, err = c.get(`select count(*) filter (where name = ?2 and kind = 'await' and result = ?3) > 0,
 			count(*) filter (where name = ?2 and state = 'open' and due_at <= ?4) > 0,
-			count(*) filter (where name <> ?2), coalesce(sum(octet_length(result)), 0)
-			from writegate_turn_steps where turn = ?1`, []any{t.id, sig.Name, sig.Data, c.now}, &repeat, &late, &others, &size)
+			count(*) filter (where name <> ?2), coalesce(sum(octet_length(result)), 0),
+			coalesce(min(state <> 'open' or coalesce(due_at <= ?4, false)) filter (
+				where kind = 'await' and (replace(name, char(31), '/') = ?2 or substr(name, -length(?2) - 1) = char(31) || ?2)), false)
+			from writegate_turn_steps where turn = ?1`, []any{t.id, sig.Name, sig.Data, c.now}, &repeat, &late, &others, &size, &missed)
 		switch {
 		case err != nil, repeat:
 			return err
@@ -148,14 +158,17 @@ func (s *sqliteStore) SignalTurn(ctx context.Context, tx store.Tx, sig store.Sig
 			// No worker has noticed yet, but a deadline must not depend on how busy they are.
 			return fmt.Errorf("%w: that step has timed out", store.ErrTurnState)
 		}
-		err = putStep(c, t.id, store.Step{Name: sig.Name, Kind: store.AwaitStep, State: store.StepDone, Result: sig.Data})
+		if !missed {
+			// A trigger passes it on to the branches.
+			err = putStep(c, t.id, store.Step{Name: sig.Name, Kind: store.AwaitStep, State: store.StepDone, Result: sig.Data})
+		}
 		switch {
-		case errors.Is(err, store.ErrStale):
+		case missed, errors.Is(err, store.ErrStale):
 			return fmt.Errorf("%w: that step has had another signal, has timed out, or is no Await", store.ErrTurnState)
 		case err != nil:
 			return err
 		}
-		return t.wake(c, sig.Name)
+		return t.wakeAt(c, sig.Name)
 	})
 }
 

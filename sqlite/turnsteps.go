@@ -1,9 +1,11 @@
 package sqlite
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
+	"time"
 
 	"github.com/writegate/writegate/internal/store"
 )
@@ -25,7 +27,7 @@ func (s *sqliteStore) LoadSteps(ctx context.Context, tenant, turn string) (steps
 			var at, due sql.NullInt64
 			err := rows.Scan(&s.Name, &s.Kind, &s.State, &s.Result, &s.Error, &s.Key, &s.Excused, &at, &due)
 			if s.At, s.Timed, s.Attempts = instant(at), due.Valid, attempts[s.Name]; s.Timed {
-				s.Left = c.until(due.Int64)
+				s.Due, s.Left = instant(due), c.until(due.Int64)
 			}
 			steps = append(steps, s)
 			return err
@@ -51,8 +53,54 @@ func loadAttempts(c *conn, turn string) (map[string][]store.Attempt, error) {
 	})
 }
 
+func (s *sqliteStore) LastSettled(ctx context.Context, tenant, turn string, steps []string) (last time.Time, err error) {
+	err = s.data.read(ctx, func(c *conn) error {
+		if _, err := findTurn(c, tenant, turn); err != nil {
+			return err
+		}
+		for _, name := range steps {
+			var step store.Step
+			var at, due sql.NullInt64
+			_, err := c.get(`select kind, state, created_at, due_at from writegate_turn_steps where turn = ? and name = ?`,
+				[]any{turn, name}, &step.Kind, &step.State, &at, &due)
+			if err != nil {
+				return err
+			}
+			if step.At, step.Due = instant(at), instant(due); step.SettledAt().After(last) {
+				last = step.SettledAt()
+			}
+		}
+		return nil
+	})
+	return last, err
+}
+
 func (s *sqliteStore) SaveStep(ctx context.Context, r store.StepRecord) error {
-	return s.data.write(ctx, func(c *conn) error { return saveStep(c, r) })
+	// Not fn's error, which would roll the signal back.
+	var stale error
+	err := s.data.write(ctx, func(c *conn) error {
+		if _, err := claimedTurn(c, r.Fence); err != nil {
+			return err
+		}
+		if taken, err := takeSignal(c, r.Fence.Turn, r.Step); taken || err != nil {
+			stale = store.ErrStale
+			return err
+		}
+		return putStep(c, r.Fence.Turn, r.Step)
+	})
+	return cmp.Or(err, stale)
+}
+
+// takeSignal settles a branch's new Await with a signal that came before it.
+func takeSignal(c *conn, turn string, s store.Step) (bool, error) {
+	if s.Kind != store.AwaitStep || store.ScopeOf(s.Name) == "" {
+		return false, nil
+	}
+	names := store.SignalNames(s.Name)
+	n, err := c.change(`insert into writegate_turn_steps (turn, name, kind, state, key, created_at)
+		select turn, ?2, kind, state, name, ?3 from writegate_turn_steps where turn = ?1 and name in (?4, ?5) and kind = 'await' and state = 'done'
+		order by length(name) desc limit 1 on conflict do nothing`, turn, s.Name, c.now, names[0], names[1])
+	return n > 0, err
 }
 
 func saveStep(c *conn, r store.StepRecord) error {
@@ -62,11 +110,13 @@ func saveStep(c *conn, r store.StepRecord) error {
 	return putStep(c, r.Fence.Turn, r.Step)
 }
 
-// putStep adds a step, or replaces an open one of its kind.
+// putStep adds a step, or replaces an open one of its kind. For the times see store.Step.SettledAt.
 func putStep(c *conn, turn string, s store.Step) error {
 	n, err := c.change(`
 		insert into writegate_turn_steps (turn, name, kind, state, result, error, key, created_at, due_at) values (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
-		on conflict (turn, name) do update set state = ?4, result = ?5, error = ?6 where state = 'open' and kind = ?3`,
+		on conflict (turn, name) do update set state = ?4, result = ?5, error = ?6,
+			due_at = iif(?4 = 'open', due_at, ?8), created_at = iif(?3 = 'await' and ?4 = 'done', ?8, created_at)
+		where state = 'open' and kind = ?3`,
 		turn, s.Name, s.Kind, s.State, s.Result, s.Error, s.Key, c.now, sql.NullInt64{Int64: c.after(s.Left), Valid: s.Timed})
 	if err == nil && n == 0 {
 		return store.ErrStale
@@ -120,7 +170,16 @@ func (s *sqliteStore) RecordOutcome(ctx context.Context, f store.Fence, o store.
 				return err
 			}
 		}
-		return t.wake(c, o.Step)
+		if t.state == store.TurnRunning {
+			return nil
+		}
+		switch stop, err := t.stopAt(c, o.Step); {
+		case err != nil:
+			return err
+		case stop.State == store.TurnWaiting, stop.State == store.TurnInDoubt:
+			return t.wake(c)
+		}
+		return t.wakeAt(c, o.Step)
 	}); err != nil {
 		return err
 	}

@@ -50,6 +50,9 @@ type Config struct {
 	DedupeWindow time.Duration
 	// Timeout bounds one attempt. Default 15 seconds.
 	Timeout time.Duration
+	// FailAfterAttempts has Perform return writegate.ErrOutOfAttempts for a receiver that
+	// stays out of reach or keeps refusing, so that a tenant's dead endpoint parks no turn.
+	FailAfterAttempts bool
 	// Environment, if Development, allows plain HTTP and addresses that are not public.
 	Environment writegate.Environment
 	// TLS is optional, for a private authority or a client certificate.
@@ -59,11 +62,12 @@ type Config struct {
 // Endpoint makes webhook effects for one receiver. It is safe for concurrent use,
 // cheap to make, and keeps no connection.
 type Endpoint struct {
-	url             string
-	origin          web.Origin
-	signers         []*standard.Webhook
-	window, timeout time.Duration
-	transport       *http.Transport
+	url               string
+	origin            web.Origin
+	signers           []*standard.Webhook
+	window, timeout   time.Duration
+	failAfterAttempts bool
+	transport         *http.Transport
 }
 
 // Receipt says that the receiver accepted a webhook.
@@ -82,7 +86,7 @@ func NewSecret() string {
 
 // New checks the settings. It does not connect.
 func New(c Config) (*Endpoint, error) {
-	e := &Endpoint{url: strings.TrimSpace(c.URL), window: c.DedupeWindow, timeout: cmp.Or(c.Timeout, 15*time.Second)}
+	e := &Endpoint{url: strings.TrimSpace(c.URL), window: c.DedupeWindow, timeout: cmp.Or(c.Timeout, 15*time.Second), failAfterAttempts: c.FailAfterAttempts}
 	var err error
 	if e.origin, err = web.OriginOf(e.url); err != nil {
 		return nil, fmt.Errorf("webhook: URL is not valid: %w", err)
@@ -132,9 +136,10 @@ func (e *Endpoint) String() string { return "webhook to " + e.origin.String() }
 // Message returns the effect that posts payload as JSON, of up to 1 MiB.
 func (e *Endpoint) Message(payload any) writegate.Effect[Receipt] {
 	return writegate.Effect[Receipt]{
-		DedupeWindow: e.window,
-		Timeout:      e.timeout,
-		Payload:      payload,
+		DedupeWindow:      e.window,
+		Timeout:           e.timeout,
+		Payload:           payload,
+		FailAfterAttempts: e.failAfterAttempts,
 		Send: func(ctx context.Context, a writegate.Attempt) (Receipt, error) {
 			req, err := e.request(ctx, a.Key, payload)
 			if err != nil {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"time"
 
 	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/notation"
@@ -18,7 +19,7 @@ type turnsCommand struct {
 	Show    turnsShow    `cmd:"" help:"Show a turn with its steps and attempts."`
 	Retry   turnsRetry   `cmd:"" help:"Run parked or failed turns again. Nothing that may have been sent is repeated."`
 	Cancel  turnsCancel  `cmd:"" help:"End turns that have not finished."`
-	Proceed turnsProceed `cmd:"" help:"Let diverged turns go on. An effect that was only renamed is sent again."`
+	Proceed turnsProceed `cmd:"" help:"Let diverged turns go on. An effect or TxStep that was only renamed is repeated."`
 	Resolve turnsResolve `cmd:"" help:"Decide about effects in doubt."`
 }
 
@@ -38,6 +39,9 @@ type turnsList struct {
 const turnHeader = "ID TENANT NAME STATE REASON STARTED STEP ERROR"
 
 func turnCells(t operator.Turn) []string {
+	if t.RunningStep != "" {
+		t.Step, t.Error = fmt.Sprintf("%s (for %v)", t.RunningStep, t.RunningFor.Round(time.Second)), ""
+	}
 	return []string{t.ID, t.Tenant, t.Name, string(t.State), t.Reason, timeCell(t.CreatedAt), t.Step, t.Error}
 }
 
@@ -80,7 +84,14 @@ func printTurn(in *invocation, t operator.TurnDetail) error {
 			lines = append(lines, []string{"  attempt " + strconv.Itoa(a.Number), "", a.Outcome, timeCell(a.At), "", a.Error})
 		}
 	}
-	if t.State == writegate.TurnInDoubt {
+	if len(t.Unread) > 0 {
+		defer printf(in.stderr, "\nThe turn cannot use the result of %q. To give it another:\n"+
+			"  writegate turns resolve sent %s --step STEP --result JSON\n", t.Unread, t.ID)
+	}
+	if len(t.Doubts) > 1 || len(t.Doubts) == 1 && t.State != writegate.TurnInDoubt {
+		defer printf(in.stderr, "Add --step with one of %q.\n", t.Doubts)
+	}
+	if len(t.Doubts) > 0 {
 		defer printf(in.stderr, "\nLook for the effect at its receiver, then run one of:\n"+
 			"  writegate turns resolve sent %[1]s    # if it did not arrive after all, it is lost\n"+
 			"  writegate turns resolve resend %[1]s  # if it did arrive, the receiver may get it twice\n"+
@@ -161,7 +172,7 @@ func (c *turnsProceed) Run(ctx context.Context, in *invocation, parent *turnsCom
 type turnsResolve struct {
 	How         string `arg:"" enum:"sent,resend,skip" help:"sent: it arrived. resend: send it again, at the risk of a duplicate. skip: go on without it."`
 	turnTargets `embed:""`
-	Step        string `help:"Only if the turn has stopped at this effect."`
+	Step        string `help:"Only this effect, if the turn or a branch has stopped at it, such as 'tools[2]/call'."`
 	Result      string `placeholder:"JSON" help:"With sent: what the send would have returned."`
 }
 

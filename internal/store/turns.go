@@ -36,7 +36,8 @@ type Turns interface {
 	StartTurns(ctx context.Context, tx Tx, tenant string, turns []NewTurn) (id string, err error)
 	// SignalTurn settles a step of kind AwaitStep, which need not exist yet, in tx
 	// or on its own. If that step is settled or its time has passed, only a repeat
-	// with the same data is no ErrTurnState.
+	// with the same data is no ErrTurnState. It also settles the branches' steps of that
+	// kind which have one of their SignalNames in it, now or when they are saved.
 	SignalTurn(ctx context.Context, tx Tx, s Signal) error
 
 	// ClaimTurns frees the turns whose claims have run out, and claims due ones,
@@ -47,7 +48,16 @@ type Turns interface {
 	RenewTurns(ctx context.Context, fences []Fence, life time.Duration) (held []bool, err error)
 	// ReleaseTurn ends a claim. It waits for a commit in flight under that claim.
 	ReleaseTurn(ctx context.Context, f Fence, r Release) error
+	// NoteSlowSteps replaces what is known of these claims' slow steps; an empty Step says
+	// that there is none. Like RenewTurns it must not wait for application code.
+	NoteSlowSteps(ctx context.Context, steps []SlowStep) error
+	// SlowSteps returns those of the running turns that match.
+	SlowSteps(ctx context.Context, f TurnFilter) ([]SlowStep, error)
 
+	// LoadStops returns the stops of a turn's last release, by name.
+	LoadStops(ctx context.Context, tenant, turn string) ([]Stop, error)
+	// LastSettled returns the latest SettledAt of these steps.
+	LastSettled(ctx context.Context, tenant, turn string, steps []string) (time.Time, error)
 	// LoadSteps returns a turn's steps, oldest first.
 	LoadSteps(ctx context.Context, tenant, turn string) ([]Step, error)
 	// SaveStep adds a step or settles an open one, or fails with ErrStale.
@@ -61,6 +71,10 @@ type Turns interface {
 	// lost, and wakes a turn that has stopped at the effect. It fails with ErrStale,
 	// having noted the attempt, if the effect was sent but is settled already.
 	RecordOutcome(ctx context.Context, f Fence, o Outcome) error
+	// ConfirmEffect settles the open effect with that key as sent, in tx or on its own, or
+	// fails with ErrNoTurn. For a settled one the result counts only if a run finds, or
+	// has found, the recorded one Unread.
+	ConfirmEffect(ctx context.Context, tx Tx, tenant, key, result string) error
 
 	// ListTurns leaves out inputs and results, unless the filter has an ID.
 	ListTurns(ctx context.Context, f TurnFilter, p TurnPage) ([]Turn, error)
@@ -167,8 +181,9 @@ type TurnClaims struct {
 type ClaimedTurn struct {
 	Fence
 	Definition
-	Input, Trace            string
+	Input, Trace, Step      string
 	Runs, Failures, Crashes int
+	CreatedAt               time.Time
 }
 
 // Release says how a run ended.
@@ -177,12 +192,31 @@ type Release struct {
 	// has been settled, or for a doubt which has been lifted, becomes pending instead.
 	State, Reason string
 	// Delay is the time until a pending or waiting turn is due. A waiting turn
-	// without one waits for its step alone.
+	// without one waits for its step alone. A turn in doubt has one for its other branches.
 	Delay               time.Duration
 	Step, Error, Result string
 	Failures            int
-	// Strays are the effects that a diverged run did not visit.
+	// Strays are the steps that a diverged run did not visit.
 	Strays []string
+	// Stops, unless nil, replace the turn's. What State says of Step holds for each.
+	Stops []Stop
+}
+
+// Stop is where one branch of a turn has stopped. Its fields are as in Release.
+type Stop struct {
+	Step, State, Reason, Error string
+	Failures                   int
+	// Unread says that the step is an effect whose result the code could not get.
+	Unread bool
+	// Left is what remains of a pending branch's pause.
+	Left time.Duration
+}
+
+// SlowStep is the step that a running turn has been in for longest.
+type SlowStep struct {
+	Fence
+	Step string
+	For  time.Duration
 }
 
 // Finished reports whether a turn in this state has given up its order key.
@@ -198,7 +232,8 @@ const (
 	// OpProceed excuses the strays of a diverged turn.
 	OpProceed = "proceed"
 	OpCancel  = "cancel"
-	// OpSent, OpResend and OpSkip resolve the effect at which a turn is in doubt.
+	// OpSent, OpResend and OpSkip resolve the effect at which a turn or a branch is in doubt.
+	// OpSent also replaces a result that is Unread.
 	OpSent   = "sent"
 	OpResend = "resend"
 	OpSkip   = "skip"
@@ -207,7 +242,7 @@ const (
 // TurnChange is an intervention. Its audit row commits with it.
 type TurnChange struct {
 	Tenant, Turn, Op string
-	// Step, if set, must be where the turn has stopped.
+	// Step, if set, must be where the turn has stopped or, to resolve it, one of its Stops.
 	Step string
 	// Result is JSON, or empty, for OpSent.
 	Result string

@@ -1,6 +1,21 @@
 package store
 
-import "time"
+import (
+	"strings"
+	"time"
+)
+
+// PathSeparator ends each scope in a step's name. No name that code gives has a control character.
+const PathSeparator = "\x1f"
+
+// Readable returns a step's name as people read and type it, such as "tools[2]/call".
+func Readable(step string) string { return strings.ReplaceAll(step, PathSeparator, "/") }
+
+// ScopeOf returns all of a step's name but the part that the code gave.
+func ScopeOf(step string) string { return step[:strings.LastIndex(step, PathSeparator)+1] }
+
+// SignalNames returns the names of the signals that reach a branch's Await, the preferred one first.
+func SignalNames(step string) []string { return []string{Readable(step), step[len(ScopeOf(step)):]} }
 
 // The kinds of step.
 const (
@@ -9,6 +24,9 @@ const (
 	EffectStep = "effect"
 	SleepStep  = "sleep"
 	AwaitStep  = "await"
+	// EachStep records the items of some branches, and PatchStep which way the code took.
+	EachStep  = "each"
+	PatchStep = "patch"
 )
 
 // The states of a step. All but the first are settled.
@@ -33,11 +51,22 @@ type Step struct {
 
 	// The store fills in the rest.
 	At time.Time
-	// Key is an effect's UUID.
+	// Due is the deadline of an open step, and when one that was open was settled.
+	Due time.Time
+	// Key is an effect's UUID. For a branch's Await it names the signal, which has the result.
 	Key string
-	// Excused says that an operator has let the turn go on without this effect.
+	// Excused says that an operator has let the turn go on without this step.
 	Excused  bool
 	Attempts []Attempt
+}
+
+// SettledAt returns when a settled step was. A signal's time is always in At, because
+// the first release left the deadline in Due.
+func (s Step) SettledAt() time.Time {
+	if s.Due.IsZero() || s.Kind == AwaitStep && s.State == StepDone {
+		return s.At
+	}
+	return s.Due
 }
 
 // StepRecord is a step to store under a claim.

@@ -31,6 +31,8 @@ type claim struct {
 	// until is the earliest time at which another node can take over. It counts
 	// from when the request was sent, so it errs on the early side.
 	until time.Time
+	// active are the steps whose code is running.
+	active map[*activity]struct{}
 }
 
 func (c *claim) certain() bool {
@@ -101,7 +103,21 @@ func (r *Run) persist(until context.Context, request func(context.Context) error
 	}
 }
 
+// branchWriters is how many branches of a turn write at once. All its writes lock its
+// row, so more would only keep connections from other turns.
+const branchWriters = 2
+
+// queue waits until a branch may write. Each write has a time limit, so this ends.
+func (r *Run) queue() (leave func()) {
+	if r.parent == nil {
+		return func() {}
+	}
+	r.writers <- struct{}{}
+	return func() { <-r.writers }
+}
+
 func (r *Run) request(send func(context.Context) error) error {
+	defer r.queue()()
 	ctx, cancel := context.WithTimeout(r.aborted, storeTimeout)
 	defer cancel()
 	slot, err := r.engine.Records.Take(ctx, limit.Holder{Tenant: r.turn.Tenant})

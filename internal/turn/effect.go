@@ -6,10 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/writegate/writegate/internal/store"
 )
+
+// ErrOutOfAttempts is in the failure of an effect that has FailAfterAttempts.
+var ErrOutOfAttempts = errors.New("writegate: the effect is out of attempts")
 
 // Effect is something to send.
 type Effect struct {
@@ -17,6 +21,8 @@ type Effect struct {
 	Send func(context.Context, Attempt) (any, error)
 	// Check may be nil.
 	Check func(context.Context, Attempt) (result any, found bool, err error)
+	// FailAfterAttempts fails the step where it would park for its attempts.
+	FailAfterAttempts bool
 	// Mistake, if set, is why the effect cannot be performed.
 	Mistake error
 }
@@ -33,17 +39,25 @@ type effectRun struct {
 	ownAt        time.Time
 	// refusal records the errors of the last attempt, if that was refused.
 	refusal string
+	// dequeue gives up the place that the intent needs; see queue.
+	dequeue func()
 }
 
 // Perform takes an effect through the barrier, and decodes its result into into.
 func (r *Run) Perform(ctx context.Context, name string, into any, e Effect) error {
 	return r.visit(name, store.EffectStep, into, func(open store.Step) error {
 		if e.Mistake != nil {
-			return r.misuse(name, fmt.Errorf("effect %q %w", name, e.Mistake))
+			return r.misuse(open.Name, fmt.Errorf("effect %q %w", r.Path(name), e.Mistake))
 		}
-		p := &effectRun{Run: r, Effect: e, step: open, key: Key(r.turn.Tenant, r.turn.Turn, name)}
-		if known := r.steps[name]; known != nil {
+		p := &effectRun{Run: r, Effect: e, step: open, key: Key(r.turn.Tenant, r.turn.Turn, open.Name)}
+		if known := r.record(open.Name); known != nil {
 			p.earlier, p.refusal = known.Attempts, known.Result
+		}
+		// Before the barrier looks at the time, so that waiting is not charged to the send.
+		p.dequeue = sync.OnceFunc(r.queue())
+		defer p.dequeue()
+		if r.ctx.Err() != nil {
+			return r.yield(nil)
 		}
 		return p.settle(ctx)
 	})
@@ -62,6 +76,9 @@ func (p *effectRun) settle(ctx context.Context) (err error) {
 		now := time.Now()
 		l := p.ledger(now)
 		next, wait := l.decide(p.Rules, check, p.program.Attempts)
+		if next != moveSend {
+			p.dequeue()
+		}
 		switch {
 		case next == moveSend && (p.own != nil || wait > 0):
 			return p.backOff(l, wait)
@@ -80,12 +97,22 @@ func (p *effectRun) settle(ctx context.Context) (err error) {
 			p.step.State, p.step.Error, p.step.Result = store.StepFailed, l.last().Error, p.refusal
 			return p.save(p.step)
 		case next == movePark:
-			return p.park(name, store.ParkedAttempts, fmt.Errorf("%d attempts failed; the last: %s", l.sends(), l.last().Error))
+			return p.outOfAttempts(l)
 		default:
 			return p.inDoubt(l.doubt())
 		}
 	}
 	return err
+}
+
+// outOfAttempts follows only attempts that certainly sent nothing.
+func (p *effectRun) outOfAttempts(l ledger) error {
+	cause := fmt.Errorf("%d attempts failed; the last: %s", l.sends(), l.last().Error)
+	if !p.FailAfterAttempts {
+		return p.park(p.step.Name, store.ParkedAttempts, cause)
+	}
+	p.step.State, p.step.Error, p.step.Result = store.StepFailed, describe(cause), p.values.Errors.record(ErrOutOfAttempts)
+	return p.save(p.step)
 }
 
 func (p *effectRun) unchecked() finding {
@@ -165,26 +192,4 @@ func doubtful(s *store.Step) bool {
 // renamed without harm.
 func mayHaveHappened(s *store.Step) bool {
 	return doubtful(s) || s.State != store.StepOpen && s.State != store.StepFailed
-}
-
-// checkCourse parks a replay that has passed by recorded effects that matter.
-func (r *Run) checkCourse(step string, matters func(*store.Step) bool) error {
-	var strays []string
-	r.mu.Lock()
-	for name, s := range r.steps {
-		if s.Kind == store.EffectStep && !s.Excused && !r.visited[name] && matters(s) {
-			strays = append(strays, name)
-		}
-	}
-	r.mu.Unlock()
-	if len(strays) == 0 {
-		return nil
-	}
-	slices.Sort(strays)
-	place := "its end"
-	if step != "" {
-		place = fmt.Sprintf("effect %q", step)
-	}
-	return r.end(store.Release{State: store.TurnParked, Reason: store.ParkedDiverged, Step: step, Strays: strays},
-		fmt.Errorf("the replay reached %s without visiting the recorded effects %q; was a step renamed or removed?", place, strays))
 }

@@ -57,7 +57,8 @@ type Program struct {
 // Engine is one node's workers.
 type Engine struct {
 	Settings
-	wakeup task.Wakeup
+	wakeup   task.Wakeup
+	branches *limit.Share
 
 	mu       sync.Mutex
 	programs map[store.Definition]*Program
@@ -67,7 +68,10 @@ type Engine struct {
 
 // New returns an engine that has no programs. It starts no goroutine.
 func New(s Settings) *Engine {
-	return &Engine{Settings: s, wakeup: task.NewWakeup(), programs: map[store.Definition]*Program{}, claims: map[*claim]struct{}{}}
+	return &Engine{
+		Settings: s, wakeup: task.NewWakeup(), branches: limit.NewShare(limit.Shared(extraBranches)),
+		programs: map[store.Definition]*Program{}, claims: map[*claim]struct{}{},
+	}
 }
 
 // Define adds a program, also while Work runs.
@@ -92,6 +96,7 @@ func (e *Engine) Work(ctx, aborted context.Context) error {
 	// Renewals outlive ctx: a send that is finishing must not be taken over.
 	renewing, stopRenewing := context.WithCancel(aborted)
 	renewer.Go(func() { e.renew(renewing) })
+	renewer.Go(func() { e.reportSlowSteps(renewing) })
 	err := e.dispatch(ctx, aborted, &runs)
 	runs.Wait()
 	stopRenewing()
@@ -157,6 +162,7 @@ func (e *Engine) claimTurns(aborted context.Context, after string) (store.TurnCl
 
 func (e *Engine) newRun(ctx, aborted context.Context, t store.ClaimedTurn, asked time.Time) *Run {
 	c := &claim{Fence: t.Fence, until: asked.Add(e.ClaimLife), worker: e.Workers.Hold(limit.Holder{Tenant: t.Tenant})}
+	c.active = map[*activity]struct{}{}
 	c.held, c.lose = context.WithCancel(aborted)
 	c.awaited, c.await = context.WithCancel(context.Background())
 	e.mu.Lock()
@@ -164,8 +170,11 @@ func (e *Engine) newRun(ctx, aborted context.Context, t store.ClaimedTurn, asked
 	e.claims[c] = struct{}{}
 	ctx = limit.For(ctx, (&limit.Asker{Awaited: limit.Turn}).CountAgainst(&limit.Holder{Tenant: t.Tenant, Work: "turns"}))
 	return &Run{
-		engine: e, program: e.programs[t.Definition], turn: t, claim: c, stopping: ctx, aborted: aborted,
-		steps: map[string]*store.Step{}, visited: map[string]bool{},
+		pass: &pass{
+			engine: e, program: e.programs[t.Definition], turn: t, claim: c, stopping: ctx, aborted: aborted,
+			steps: map[string]*store.Step{}, visited: map[string]bool{}, warned: map[string]bool{}, writers: make(chan struct{}, branchWriters),
+		},
+		stop: store.Stop{Step: t.Step, Failures: t.Failures}, now: &moment{at: t.CreatedAt},
 	}
 }
 

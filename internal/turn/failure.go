@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/writegate/writegate/internal/jsonvalue"
+	"github.com/writegate/writegate/internal/store"
 	"github.com/writegate/writegate/internal/task"
 )
 
@@ -14,9 +15,11 @@ import (
 type Failure struct {
 	Step, Text string
 	causes     []error
+	// beside are the steps at which other branches of the same Each failed.
+	beside []string
 }
 
-func (f *Failure) Error() string { return fmt.Sprintf("step %q: %s", f.Step, f.Text) }
+func (f *Failure) Error() string { return fmt.Sprintf("step %q: %s", store.Readable(f.Step), f.Text) }
 
 // Unwrap returns the errors that were recorded with the text.
 func (f *Failure) Unwrap() []error { return f.causes }
@@ -61,7 +64,7 @@ func Sentinels(name string, list ...error) ErrorKind {
 
 // effectErrors are the kinds of the packages that make effects. Those import the
 // root, which therefore cannot list them.
-var effectErrors ErrorKinds
+var effectErrors = ErrorKinds{Sentinels("attempts", ErrOutOfAttempts)}
 
 // RegisterErrorKind has every turn keep a kind. Call it only from init.
 func RegisterErrorKind(k ErrorKind) { effectErrors = append(effectErrors, k) }

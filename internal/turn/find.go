@@ -42,24 +42,49 @@ type Order struct {
 
 // Change carries out an order, together with its audit row.
 func (e *Engine) Change(ctx context.Context, t store.Turn, o Order) error {
-	if o.Step == "" && t.State == store.TurnInDoubt && o.Op != store.OpCancel {
-		o.Step = t.Step // So that the audit row names the effect that was resolved.
+	step, err := e.stepOf(ctx, t, o)
+	if err != nil {
+		return err
 	}
 	changes, err := e.Redactor.JSON(struct {
 		Name string `json:"name"`
 		From string `json:"from"`
 		Step string `json:"step,omitempty"`
 		Note string `json:"note,omitempty"`
-	}{t.Name, t.State, o.Step, o.Note})
+	}{t.Name, t.State, store.Readable(step), o.Note})
 	if err != nil {
 		return err
 	}
 	defer e.Wake()
 	return e.Store.ChangeTurn(ctx, store.TurnChange{
-		Tenant: t.Tenant, Turn: t.ID, Op: o.Op, Step: o.Step, Result: o.Result,
+		Tenant: t.Tenant, Turn: t.ID, Op: o.Op, Step: step, Result: o.Result,
 		Audit: store.Audit{
 			RequestID: o.RequestID, Action: "writegate.turn." + o.Op, Actor: o.By,
 			ResourceType: "turn", ResourceID: t.ID, Outcome: "committed", Changes: string(changes),
 		},
 	})
+}
+
+// stepOf returns the stored name of the step that an order is about. No two branches can
+// have stopped at steps that read the same, since their indexes differ.
+func (e *Engine) stepOf(ctx context.Context, t store.Turn, o Order) (string, error) {
+	switch {
+	case o.Step == "" && (o.Op == store.OpSent || t.State == store.TurnInDoubt && o.Op != store.OpCancel):
+		return t.Step, nil // So that the audit row names the effect that was resolved.
+	case o.Step == "":
+		return "", nil
+	case o.Step == store.Readable(t.Step):
+		return t.Step, nil
+	}
+	stops, err := e.Store.LoadStops(ctx, t.Tenant, t.ID)
+	for _, stop := range stops {
+		switch {
+		case store.Readable(stop.Step) != o.Step:
+		case o.Op == store.OpSent, o.Op == store.OpResend, o.Op == store.OpSkip:
+			return stop.Step, nil
+		default:
+			return t.Step, nil // The others are about the whole turn.
+		}
+	}
+	return o.Step, err
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -20,8 +21,8 @@ var (
 	ErrInDoubt   = errors.New("writegate: the effect may or may not have been sent")
 )
 
-// Run is one pass through a turn's code, from the top.
-type Run struct {
+// pass is one pass through a turn's code, from the top. Its scopes share it.
+type pass struct {
 	engine  *Engine
 	program *Program
 	values  *Values
@@ -32,29 +33,55 @@ type Run struct {
 	// ctx ends with stopping or the claim.
 	ctx context.Context
 
-	// The step in progress owns these.
-	steps map[string]*store.Step
-	// loading and loaded enclose the moment at which the store measured the steps' times.
+	// recorded are the steps that were loaded, by name. loading and loaded enclose the
+	// moment at which the store measured their times.
+	recorded        []*store.Step
 	loading, loaded time.Time
-	size            int
+	// stops are those of the last run, by scope. The first Each loads them.
+	stops       map[string]store.Stop
+	stopsLoaded time.Time
+	// writers has an element for each branch that is writing; see queue.
+	writers chan struct{}
 
-	mu      sync.Mutex
-	visited map[string]bool
-	// current is the step in progress.
-	current    string
-	progressed bool
+	// mu also guards the scopes.
+	mu sync.Mutex
+	// steps are never changed, only replaced.
+	steps           map[string]*store.Step
+	size            int
+	visited, warned map[string]bool
 	// calls counts the calls of the steps' code.
 	calls int
-	// ending, once set, is how the run ends, whatever its code does with the error.
+	// timer is the wait for newer code, once a scope has needed it.
+	timer *store.Step
+}
+
+// Run is a scope of step names in a pass: the turn's own code, or a branch. Its steps
+// run one at a time.
+type Run struct {
+	*pass
+	parent *Run
+	// prefix begins the stored names of its steps.
+	prefix string
+	// stop is where it stopped in the last run.
+	stop store.Stop
+	// ahead and outside serve unvisited.
+	ahead   []*store.Step
+	outside func() []*store.Step
+
+	// current is the step in progress, and lastCall the number of its code's call.
+	current, currentKind string
+	lastCall             int
+	progressed           bool
+	now                  *moment
+	// ending, once set, is how the scope ends, whatever its code does with the error.
 	ending *ending
 }
 
-// ending is the end of a run.
-type ending struct {
-	store.Release
-	// err is what the steps return from now on.
-	err error
-}
+// Scope returns what begins the stored names of the scope's steps.
+func (r *Run) Scope() string { return r.prefix }
+
+// Path returns the name of one of the scope's steps, as people read it.
+func (r *Run) Path(name string) string { return store.Readable(r.prefix + name) }
 
 // Fence identifies the turn and the claim on it.
 func (r *Run) Fence() store.Fence { return r.turn.Fence }
@@ -64,7 +91,7 @@ func (r *Run) Fence() store.Fence { return r.turn.Fence }
 func (r *Run) Current() (step string, run, call int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.current, r.turn.Runs, r.calls
+	return store.Readable(r.current), r.turn.Runs, r.lastCall
 }
 
 // Begin is the first call of a program. It decodes the turn's input, or ends the run.
@@ -121,21 +148,17 @@ func (r *Run) prepare() error {
 	for i, s := range steps {
 		r.steps[s.Name] = &steps[i]
 		r.size += len(s.Result)
+		r.recorded = append(r.recorded, &steps[i])
 	}
+	slices.SortFunc(r.recorded, func(a, b *store.Step) int { return cmp.Compare(a.Name, b.Name) })
+	r.ahead = slices.Clone(r.recorded)
 	return nil
 }
 
 // conclude decides what becomes of a turn whose code has returned.
 func (r *Run) conclude(result any, err error) *ending {
-	r.mu.Lock()
-	current, ended := r.current, r.ending != nil
-	// No step can begin from here on, on a goroutine that the code left behind.
-	r.current = cmp.Or(current, "the end of the run")
-	r.mu.Unlock()
 	switch {
-	case ended:
-	case current != "":
-		_ = r.misuse(current, errors.New("the turn's code returned while this step was still running"))
+	case r.seal():
 	case err == nil:
 		_ = r.finish(result)
 	case r.ctx.Err() != nil:
@@ -151,8 +174,7 @@ func (r *Run) conclude(result any, err error) *ending {
 }
 
 func (r *Run) finish(result any) error {
-	// A finished turn would hide the doubt from the operators.
-	if err := r.checkCourse("", doubtful); err != nil {
+	if err := r.checkEnd(); err != nil {
 		return err
 	}
 	data, err := r.encodeChecked("", result)
@@ -163,18 +185,24 @@ func (r *Run) finish(result any) error {
 }
 
 func (r *Run) giveUp(cause error) error {
-	if err := r.checkCourse("", doubtful); err != nil {
+	if err := r.checkEnd(); err != nil {
 		return err
 	}
 	end := store.Release{State: store.TurnFailed, Result: r.values.Errors.record(cause)}
 	if f, ok := errors.AsType[*Failure](cause); ok {
 		end.Step = f.Step
+		for _, step := range slices.Compact(slices.Sorted(slices.Values(f.beside))) {
+			end.Stops = append(end.Stops, store.Stop{Step: step, State: store.TurnFailed})
+		}
 	}
 	return r.end(end, cause)
 }
 
 func (r *Run) release(h *ending) {
-	err := r.fenced(func(ctx context.Context) error { return r.engine.Store.ReleaseTurn(ctx, r.turn.Fence, h.Release) })
+	r.mu.Lock()
+	release := h.release(len(r.recorded) > 0 || r.turn.Step != "")
+	r.mu.Unlock()
+	err := r.fenced(func(ctx context.Context) error { return r.engine.Store.ReleaseTurn(ctx, r.turn.Fence, release) })
 	level := slog.LevelDebug
 	switch {
 	case overtaken(err):
@@ -188,7 +216,7 @@ func (r *Run) release(h *ending) {
 	case h.Error != "":
 		level = slog.LevelWarn
 	}
-	attributes := r.attributes("state", h.State, "step", h.Step, "error", h.Error)
+	attributes := r.attributes("state", h.State, "step", store.Readable(h.Step), "error", h.Error)
 	if p, ok := errors.AsType[*task.Panic](h.err); ok {
 		attributes = append(attributes, "stack", string(p.Stack))
 	}
@@ -199,7 +227,7 @@ func (r *Run) attributes(more ...any) []any {
 	return append([]any{"turn", r.turn.Name, "id", r.turn.Turn, "tenant", r.turn.Tenant}, more...)
 }
 
-// end ends the run, unless it is ended already, and returns the steps' error.
+// end ends the scope, unless it is ended already, and returns the steps' error.
 func (r *Run) end(release store.Release, cause error) error {
 	err := ErrSuspended
 	if release.State == store.TurnInDoubt {
@@ -208,23 +236,23 @@ func (r *Run) end(release store.Release, cause error) error {
 	if cause != nil {
 		release.Error, err = describe(cause), fmt.Errorf("%w: %w", err, cause)
 	}
-	release.Failures = max(release.Failures, r.failures())
+	release.Step, release.Failures = cmp.Or(release.Step, r.prefix), max(release.Failures, r.failures())
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.ending == nil {
-		r.ending = &ending{release, err}
+		r.ending = &ending{Release: release, err: err, at: time.Now()}
 	}
 	return r.ending.err
 }
 
-// failures counts the failed runs since a step was last settled.
+// failures counts the failed runs since a step of the scope was last settled.
 func (r *Run) failures() int {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.progressed {
 		return 0
 	}
-	return r.turn.Failures
+	return r.stop.Failures
 }
 
 // yield has the turn run again, and charges it nothing: the node is stopping, the
@@ -250,7 +278,7 @@ func (r *Run) pause(try int) time.Duration {
 	return task.Backoff(try, r.program.Backoff, r.program.MaxBackoff)
 }
 
-// wait suspends the turn until the step is settled, or d has passed unless it is zero.
+// wait suspends the scope until the step is settled, or d has passed unless it is zero.
 func (r *Run) wait(step string, d time.Duration) error {
 	if d > 0 {
 		d = max(d, time.Millisecond) // A store would round less down to "for ever".

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math/big"
+	"strings"
 	"time"
 
 	"github.com/google/uuid"
@@ -32,6 +33,20 @@ func Key(tenant, turn, step string) Attempt {
 	id := uuid.NewHash(sha256.New(), uuid.Nil, []byte(tenant+"\x00"+turn+"\x00"+step), 8)
 	// 128 bits are at most 25 digits in base 36.
 	return Attempt{Key: id.String(), ShortKey: new(big.Int).SetBytes(id[:]).Text(36)}
+}
+
+// ParseKey returns the Key of which text is either form, in any case.
+func ParseKey(text string) (key string, ok bool) {
+	text = strings.TrimSpace(text)
+	if len(text) > 25 {
+		id, err := uuid.Parse(text)
+		return id.String(), err == nil
+	}
+	n, ok := new(big.Int).SetString(text, 36)
+	if !ok || n.Sign() < 0 || n.BitLen() > 128 {
+		return "", false
+	}
+	return uuid.UUID(n.FillBytes(make([]byte, 16))).String(), true
 }
 
 // attempt commits the intent, sends, and records the outcome. Its time limit
@@ -89,6 +104,7 @@ func (p *effectRun) keepRefusal(err error) {
 	}
 	open := p.step
 	open.Result = p.refusal
+	defer p.queue()()
 	ctx, cancel := context.WithTimeout(p.aborted, storeTimeout)
 	defer cancel()
 	_ = p.engine.Store.SaveStep(ctx, store.StepRecord{Fence: p.turn.Fence, Step: open})
@@ -96,6 +112,7 @@ func (p *effectRun) keepRefusal(err error) {
 
 // announce tries once. A repeat could not tell its own intent from a rival's.
 func (p *effectRun) announce(number int) error {
+	defer p.dequeue()
 	ctx, cancel := context.WithTimeout(p.aborted, storeTimeout)
 	defer cancel()
 	return p.engine.Store.RecordIntent(ctx, p.turn.Fence, store.Intent{Step: p.step.Name, Key: p.key.Key, Number: number, Limit: p.Timeout})
@@ -119,6 +136,7 @@ func (p *effectRun) send(ctx context.Context, began time.Time, number int) (valu
 	a.Number = number
 	ctx, end := p.beginTrace(ctx, trace.Send)
 	defer func() { end(p.sendResult(err)) }()
+	defer p.watch()()
 	err = task.Call(func() (err error) {
 		value, err = p.Send(ctx, a)
 		return err

@@ -1,6 +1,7 @@
 package turn
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,6 +40,9 @@ type Transaction func(ctx context.Context, record func(value any) (*store.StepRe
 // TxStep is Step for work that commits with its record.
 func (r *Run) TxStep(ctx context.Context, name string, into any, work Transaction) error {
 	return r.visit(name, store.TxStep, into, func(open store.Step) error {
+		if err := r.checkCommits(open.Name); err != nil {
+			return err
+		}
 		var saved store.Step
 		record := func(value any) (_ *store.StepRecord, err error) {
 			saved, err = r.done(open, value)
@@ -100,7 +104,7 @@ func (r *Run) Await(name string, timeout time.Duration, into any) (bool, error) 
 
 // await keeps the time of the first visit, so that a replay does not start over.
 func (r *Run) await(s store.Step, timed bool, left time.Duration, ending string) error {
-	known := r.steps[s.Name]
+	known := r.record(s.Name)
 	if known != nil {
 		timed, left = known.Timed, known.Left-time.Since(r.loaded)
 	}
@@ -124,7 +128,7 @@ func (r *Run) await(s store.Step, timed bool, left time.Duration, ending string)
 func (r *Run) State(name string) string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if s := r.steps[name]; s != nil && r.visited[name] {
+	if s := r.steps[r.prefix+name]; s != nil && r.visited[s.Name] {
 		return s.State
 	}
 	return ""
@@ -134,83 +138,127 @@ func (r *Run) State(name string) string {
 // either settles it or ends the run. The first run reads the record too, so
 // that it gets just what a replay would.
 func (r *Run) visit(name, kind string, into any, settle func(open store.Step) error) error {
-	if err := r.enter(name); err != nil {
+	path, err := r.enter(name, kind)
+	if err != nil {
 		return err
 	}
 	defer r.leave()
-	s := r.steps[name]
-	loaded := s != nil && s.State != store.StepOpen
+	s, loaded, err := r.settled(path, kind, settle)
+	if err != nil {
+		return err
+	}
+	r.advance(s, loaded)
+	return r.read(s, into, loaded)
+}
+
+// settled returns the record of the current step, and whether an earlier run made it.
+func (r *Run) settled(path, kind string, settle func(open store.Step) error) (s *store.Step, loaded bool, err error) {
+	s = r.record(path)
+	loaded = s != nil && s.State != store.StepOpen
 	switch {
 	case s != nil && s.Kind != kind:
-		return r.misuse(name, fmt.Errorf("step %q is recorded with the kind %q, but now has the kind %q", name, s.Kind, kind))
+		err = r.misuse(path, fmt.Errorf("step %q is recorded with the kind %q, but now has the kind %q", store.Readable(path), s.Kind, kind))
 	case loaded:
-	case s == nil && len(r.steps) >= store.MaxSteps:
-		return r.misuse(name, errors.New("a turn may have at most 10,000 steps; go on in another turn"))
+	case s == nil && r.full():
+		err = r.misuse(path, errors.New("a turn may have at most 10,000 steps; go on in another turn"))
+	case r.keepPause(path) != nil:
 	case r.ctx.Err() != nil, !r.holds():
-		return r.yield(nil)
+		err = r.yield(nil)
 	default:
-		if err := settle(store.Step{Name: name, Kind: kind, State: store.StepOpen}); err != nil {
-			return err
-		}
+		err = settle(store.Step{Name: path, Kind: kind, State: store.StepOpen})
 	}
-	if err := r.ended(); err != nil {
-		return err // The step swallowed the error of one inside it.
-	}
-	return r.read(r.steps[name], into, loaded)
+	// The step may have swallowed the error of one inside it.
+	return r.record(path), loaded, cmp.Or(err, r.ended())
+}
+
+// record returns a step by its stored name, or nil.
+func (r *Run) record(path string) *store.Step {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.steps[path]
+}
+
+// full reports whether the turn has no room for another step. Branches that are beginning
+// one at this moment can take it a little past the limit.
+func (r *Run) full() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.steps) >= store.MaxSteps
 }
 
 // read takes a step that was loaded, or else that this run has settled.
 func (r *Run) read(s *store.Step, into any, loaded bool) error {
-	switch s.State {
-	case store.StepFailed:
-		return &Failure{s.Name, s.Error, r.values.Errors.Restore(s.Result)}
-	case store.StepUnstored:
-		return r.misuse(s.Name, fmt.Errorf("effect %q was sent, but %s; a retry goes on without the result", s.Name, s.Error))
+	name, result := store.Readable(s.Name), s.Result
+	switch {
+	case s.State == store.StepFailed:
+		return &Failure{Step: s.Name, Text: s.Error, causes: r.values.Errors.Restore(result)}
+	case s.State == store.StepUnstored:
+		return r.unread(s, r.misuse(s.Name, fmt.Errorf("effect %q was sent, but %s; a retry goes on without the result", name, s.Error)))
+	case s.Kind == store.AwaitStep && s.Key != "":
+		result = r.record(s.Key).Result
 	}
-	err := Decode(s.Result, into)
+	err := Decode(result, into)
 	if err == nil {
 		return nil
 	}
-	if err = fmt.Errorf("the result of step %q %w", s.Name, err); loaded {
-		return r.unreadable(s.Name, s.Result, into, err)
+	if err = fmt.Errorf("the result of step %q %w", name, err); loaded {
+		return r.unread(s, r.unreadable(s.Name, result, into, err))
 	}
-	return r.misuse(s.Name, err)
+	return r.unread(s, r.misuse(s.Name, err))
 }
 
-func (r *Run) enter(name string) error {
+// unread lets the result of an effect be corrected, if the scope has just ended at it.
+func (r *Run) unread(s *store.Step, err error) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.ending.unread = s.Kind == store.EffectStep && r.ending.Step == s.Name
+	return err
+}
+
+// enter makes a step the current one, and returns its stored name.
+func (r *Run) enter(name, kind string) (path string, err error) {
 	if err := CheckName(name); err != nil {
-		return r.misuse("", err)
+		return "", r.misuse("", err)
+	}
+	if path = r.prefix + name; len(path) > MaxPath {
+		return "", r.misuse("", fmt.Errorf("the path of step %q is over the limit of 2,000 bytes; shorten the names around it", name))
+	}
+	if err := r.ended(); err != nil {
+		return "", err
 	}
 	r.mu.Lock()
-	h, current, repeated := r.ending, r.current, r.visited[name]
-	if h == nil && current == "" && !repeated {
-		r.current, r.visited[name] = name, true
+	current, currentKind, repeated := store.Readable(r.current), r.currentKind, r.visited[path]
+	if current == "" && !repeated {
+		r.current, r.currentKind, r.visited[path] = path, kind, true
 	}
 	r.mu.Unlock()
 	switch {
-	case h != nil:
-		return h.err
+	case currentKind == store.EachStep:
+		err = r.misuse(path, fmt.Errorf("step %q began during Each %q; a branch must use the *Turn that it is given, and not the one around it", name, current))
 	case current != "":
-		return r.misuse(name, fmt.Errorf("step %q began during %q; steps run one at a time, and not inside each other", name, current))
+		err = r.misuse(path, fmt.Errorf("step %q began during %q; steps run one at a time, and not inside each other", name, current))
 	case repeated:
-		return r.misuse(name, fmt.Errorf("the step name %q is used twice; in a loop, add the index to it", name))
+		err = r.misuse(path, fmt.Errorf("the step name %q is used twice; in a loop, add the index to it", name))
 	}
-	return nil
+	return path, err
 }
 
 func (r *Run) leave() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.current = ""
+	r.current, r.currentKind = "", ""
 }
 
+// ended returns the steps' error if the scope has ended, or one around it.
 func (r *Run) ended() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.ending == nil {
-		return nil
+	for ; r != nil; r = r.parent {
+		if r.ending != nil {
+			return r.ending.err
+		}
 	}
-	return r.ending.err
+	return nil
 }
 
 // call runs application code, whose context also ends with the run's.
@@ -220,7 +268,9 @@ func (r *Run) call(ctx context.Context, timeout time.Duration, fn func(context.C
 	defer context.AfterFunc(r.ctx, cancel)()
 	r.mu.Lock()
 	r.calls++
+	r.lastCall = r.calls
 	r.mu.Unlock()
+	defer r.watch()()
 	ctx, end := r.beginTrace(ctx, trace.Step)
 	err := task.Call(func() error { return fn(ctx) })
 	end(trace.Of(err))
@@ -248,13 +298,15 @@ func (r *Run) done(s store.Step, value any) (_ store.Step, err error) {
 	}
 	s.State = store.StepDone
 	if s.Result, err = r.encode(s.Name, value); err != nil {
-		return s, r.misuse(s.Name, fmt.Errorf("the result of step %q %w", s.Name, err))
+		return s, r.misuse(s.Name, fmt.Errorf("the result of step %q %w", store.Readable(s.Name), err))
 	}
 	return s, nil
 }
 
 func (r *Run) encode(step string, value any) (string, error) {
 	data, err := r.encodeChecked(step, value)
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	if err == nil && r.size+len(data) > store.MaxResults {
 		return "", errors.New("takes the turn's results over the limit of 64 MiB")
 	}
@@ -269,7 +321,7 @@ func (r *Run) save(s store.Step) error {
 	})
 	switch {
 	case errors.Is(err, store.ErrRejected):
-		return r.misuse(s.Name, fmt.Errorf("the result of step %q cannot be stored: %w", s.Name, err))
+		return r.misuse(s.Name, fmt.Errorf("the result of step %q cannot be stored: %w", store.Readable(s.Name), err))
 	case err != nil:
 		return r.yield(err)
 	}
@@ -283,5 +335,7 @@ func (r *Run) note(s store.Step) {
 	defer r.mu.Unlock()
 	r.steps[s.Name] = &s
 	r.size += len(s.Result)
-	r.progressed = r.progressed || s.State != store.StepOpen
+	for ; r != nil && s.State != store.StepOpen; r = r.parent {
+		r.progressed = true
+	}
 }

@@ -9,9 +9,7 @@ import (
 
 // beginTrace begins the run, or a part of its current step.
 func (r *Run) beginTrace(ctx context.Context, kind trace.Kind) (context.Context, func(trace.Result)) {
-	r.mu.Lock()
-	step := r.current
-	r.mu.Unlock()
+	step, _, _ := r.Current()
 	t := r.turn
 	return r.engine.Tracer.Begin(ctx, trace.Work{
 		Kind: kind, Name: t.Name, Tenant: store.TenantOf(t.Tenant), ID: t.Turn, Step: step, Origins: []string{t.Trace},

@@ -17,11 +17,15 @@ const (
 	maxValue    = 1 << 20
 	maxStepName = 512
 	maxError    = 2000
+	// MaxPath bounds a step's name with its scopes, which must fit in an index.
+	MaxPath = 2000
 )
 
 // deployPatience is how long a turn is left to other nodes, whose newer code may know
 // a member that this node's does not.
 const deployPatience = 15 * time.Minute
+
+const deployTimerName = "writegate: waiting for newer code since run "
 
 // Values is what the runs of one program share about its values.
 type Values struct {
@@ -73,7 +77,7 @@ func (r *Run) encodeChecked(step string, value any) (string, error) {
 // that Decode refuses. If it only has more members than the type, newer code may have
 // written it, and the turn is handed back without being charged an attempt.
 func (r *Run) unreadable(step, data string, into any, cause error) error {
-	if task.Call(func() error { return jsonvalue.Decode([]byte(data), into) }) != nil || len(r.steps) >= store.MaxSteps {
+	if task.Call(func() error { return jsonvalue.Decode([]byte(data), into) }) != nil || r.full() {
 		return r.misuse(step, cause)
 	}
 	timer := r.deployTimer()
@@ -93,17 +97,22 @@ func (r *Run) unreadable(step, data string, into any, cause error) error {
 // the store's clock. Its result is the last run that waited. If another run has come
 // between, a node may have understood the value, and a new timer starts.
 func (r *Run) deployTimer() store.Step {
-	const prefix = "writegate: waiting for newer code since run "
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.timer != nil {
+		return *r.timer
+	}
 	lastRun := func(n int) string { return fmt.Sprintf(`{"last_run":%d}`, n) }
 	timer := store.Step{
-		Name: fmt.Sprint(prefix, r.turn.Runs), Kind: store.SleepStep, State: store.StepOpen,
+		Name: fmt.Sprint(deployTimerName, r.turn.Runs), Kind: store.SleepStep, State: store.StepOpen,
 		Result: lastRun(r.turn.Runs), Timed: true, Left: deployPatience,
 	}
 	for name, s := range r.steps {
-		if strings.HasPrefix(name, prefix) && s.Result == lastRun(r.turn.Runs-1) {
+		if strings.HasPrefix(name, deployTimerName) && s.Result == lastRun(r.turn.Runs-1) {
 			timer.Name, timer.Left = name, s.Left-time.Since(r.loaded)
 		}
 	}
+	r.timer = &timer
 	return timer
 }
 

@@ -14,7 +14,7 @@ type Payments struct {
 
 var (
 	url, secret, token, to, subject, text, channelID string
-	clientID, directoryID                            string
+	clientID, directoryID, tenant, key               string
 	t                                                *writegate.Turn
 	payload                                          Order
 	body                                             []byte
