@@ -8,6 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/writegate/writegate/internal/store"
 )
@@ -127,9 +128,13 @@ func (s *pgStore) ReleaseTurn(ctx context.Context, f store.Fence, r store.Releas
 	if r.Stops == nil {
 		return refusal(s.ask(ctx, nil, releaseTurnSQL, args...))
 	}
-	stops := make([][]string, len(r.Stops))
-	for i, p := range r.Stops {
-		stops[i] = []string{p.Step, p.State, p.Reason, p.Error, strconv.Itoa(p.Failures), strconv.FormatBool(p.Unread), strconv.FormatInt(p.Left.Microseconds(), 10)}
+	stops := pgtype.Array[string]{Valid: true, Dims: []pgtype.ArrayDimension{{Length: int32(len(r.Stops)), LowerBound: 1}, {Length: 7, LowerBound: 1}}}
+	for _, p := range r.Stops {
+		stops.Elements = append(stops.Elements, p.Step, p.State, p.Reason, p.Error,
+			strconv.Itoa(p.Failures), strconv.FormatBool(p.Unread), strconv.FormatInt(p.Left.Microseconds(), 10))
+	}
+	if len(r.Stops) == 0 {
+		stops.Dims = []pgtype.ArrayDimension{}
 	}
 	return refusal(s.ask(ctx, nil, releaseStopsSQL, append(args, stops)...))
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -134,6 +135,21 @@ func TestASignalForABranchIsNotLostWhileTheTurnRuns(t *testing.T) {
 		b.open()
 		testkit.Eventually(t, "the branch goes on", func() bool { return n.stepState(id, "tools[1]/rest") == "done" })
 	})
+}
+
+func TestBranchesBehindPgBouncer(t *testing.T) {
+	t.Parallel()
+	var j journal
+	n := newNode(t, testkit.Pooled(t), setup{}, branches(2, 0, func(c ctx, turn *wg.Turn, _ int) (string, error) {
+		_, _ = j.step(c, turn, "work")
+		turn.Now()
+		return performs(j.effect(errLost, errLost, errLost, errLost))(c, turn, "")
+	}))
+	id := n.start("")
+	steps := n.reaches(id, wg.TurnInDoubt).Steps
+	testkit.Must(t, n.ConfirmEffect(t.Context(), acme, steps[slices.IndexFunc(steps, func(s operator.TurnStep) bool { return s.Name == "tools[0]/mail" })].Key, "confirmed"))
+	testkit.Must(t, n.resolve(id, "tools[1]/mail", operator.ResolveSkip, ""))
+	n.yields(id, "confirmed skipped")
 }
 
 func TestEachDoubtOfABranchIsResolvedWhileOthersGoOn(t *testing.T) {

@@ -189,25 +189,27 @@ BEGIN
 		RETURN 'lost';
 	END IF;
 	DELETE FROM @schema@.turn_stops WHERE turn = p_turn AND tenant = p_tenant;
-	FOREACH stop SLICE 1 IN ARRAY p_stops LOOP
-		INSERT INTO @schema@.turn_stops
-		VALUES (p_turn, p_tenant, stop[1], stop[2], stop[3], stop[4], stop[5]::integer, stop[6]::boolean, moment + @schema@.micros(stop[7]::bigint));
-		-- What settled a step while the turn was running woke nobody.
-		CONTINUE WHEN overtaken OR p_state = 'failed' OR p_state = 'parked' AND stop[2] <> 'parked';
-		SELECT kind, state, key INTO s FROM @schema@.turn_steps WHERE turn = p_turn AND tenant = p_tenant AND name = stop[1];
-		IF stop[6]::boolean THEN
-			SELECT correction INTO corrected FROM @schema@.turn_effects WHERE key = s.key AND tenant = p_tenant;
-			overtaken := corrected IS NOT NULL;
-			PERFORM @schema@.correct_effect(p_tenant, p_turn, stop[1], corrected) WHERE overtaken;
-		ELSIF stop[2] NOT IN ('waiting', 'in_doubt') THEN
-			overtaken := coalesce(s.kind = 'effect' AND s.state <> 'open' AND stop[3] IN ('', 'attempts'), false);
-		ELSIF s.state = 'open' AND s.kind = 'effect' THEN
-			overtaken := NOT EXISTS (SELECT FROM @schema@.turn_attempts
-				WHERE turn = p_turn AND tenant = p_tenant AND step = stop[1] AND outcome IN ('unreported', 'unknown') AND NOT waived);
-		ELSE
-			overtaken := s.state IS DISTINCT FROM 'open';
-		END IF;
-	END LOOP;
+	IF cardinality(p_stops) > 0 THEN
+		FOREACH stop SLICE 1 IN ARRAY p_stops LOOP
+			INSERT INTO @schema@.turn_stops
+			VALUES (p_turn, p_tenant, stop[1], stop[2], stop[3], stop[4], stop[5]::integer, stop[6]::boolean, moment + @schema@.micros(stop[7]::bigint));
+			-- What settled a step while the turn was running woke nobody.
+			CONTINUE WHEN overtaken OR p_state = 'failed' OR p_state = 'parked' AND stop[2] <> 'parked';
+			SELECT kind, state, key INTO s FROM @schema@.turn_steps WHERE turn = p_turn AND tenant = p_tenant AND name = stop[1];
+			IF stop[6]::boolean THEN
+				SELECT correction INTO corrected FROM @schema@.turn_effects WHERE key = s.key AND tenant = p_tenant;
+				overtaken := corrected IS NOT NULL;
+				PERFORM @schema@.correct_effect(p_tenant, p_turn, stop[1], corrected) WHERE overtaken;
+			ELSIF stop[2] NOT IN ('waiting', 'in_doubt') THEN
+				overtaken := coalesce(s.kind = 'effect' AND s.state <> 'open' AND stop[3] IN ('', 'attempts'), false);
+			ELSIF s.state = 'open' AND s.kind = 'effect' THEN
+				overtaken := NOT EXISTS (SELECT FROM @schema@.turn_attempts
+					WHERE turn = p_turn AND tenant = p_tenant AND step = stop[1] AND outcome IN ('unreported', 'unknown') AND NOT waived);
+			ELSE
+				overtaken := s.state IS DISTINCT FROM 'open';
+			END IF;
+		END LOOP;
+	END IF;
 	IF overtaken THEN
 		RETURN @schema@.release_turn(p_tenant, p_turn, p_claim, 'pending', '', 0, p_step, '', '', 0, NULL);
 	END IF;
