@@ -10,7 +10,7 @@ import (
 // A time is a plain integer here, so each new integer column must be sorted.
 func TestAgeCoversEveryTime(t *testing.T) {
 	t.Parallel()
-	notTimes := strings.Fields(`allow_owners attempts base channel_floor crashes failures head holds_key id keep number
+	notTimes := strings.Fields(`allow_owners attempts base channel_floor crashes failures unread confirmed head holds_key id keep number
 		parked position progress runs seq stray tick token trimmed used version waived`)
 	s, err := open(t.Context(), filepath.Join(t.TempDir(), "app.db"))
 	if err != nil {
