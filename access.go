@@ -89,6 +89,8 @@ func (t *Turn) intercepted(step string, payload any, e turn.Effect) turn.Effect 
 
 // commit lets package gatetest crash a TxStep.
 func (t *Turn) commit(ctx context.Context, tx store.Tx, r store.Records) error {
+	// A client must get an answer's last tokens before the event that completes it.
+	t.gate.events.live.Precede(ctx, r.Tenant, r.Events)
 	if interceptor, ok := t.gate.store.(access.Interceptor); ok {
 		return interceptor.CommitStep(ctx, tx, r)
 	}

@@ -162,11 +162,11 @@ type attempt struct {
 // savepoint in it.
 type pending struct {
 	// tenant is the call's, or the one that it has entered.
-	tenant         string
-	outbox, direct []store.Event
-	tags           []string
-	callbacks      []func(context.Context) error
-	signalled      bool
+	tenant               string
+	outbox, direct, live []store.Event
+	tags                 []string
+	callbacks            []func(context.Context) error
+	signalled            bool
 	// bytes is the JSON of the events and the turns' inputs.
 	bytes int64
 

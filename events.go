@@ -38,6 +38,9 @@ const (
 	// Direct hands the event to Config.Events.Sinks after the commit. It is lost if that
 	// fails or the process dies, and streams never carry it.
 	Direct
+	// Live sends the event after the commit to the streams that ask for live events, on
+	// every node. It is neither kept nor given to sinks, moves no cursor, and may be lost.
+	Live
 )
 
 // Event tells others about a write.
@@ -94,7 +97,16 @@ func (c *Call) Emit(events ...Event) error {
 }
 
 func (c *Call) encode(e Event) (store.Event, error) {
-	row := store.Event{ID: uuid.NewString(), Name: e.Name, Channel: cmp.Or(e.Channel, c.resource.String())}
+	row, err := encodeEvent(e, c.resource.String())
+	if err == nil && e.Delivery == Direct && len(c.gate.config.Events.Sinks) == 0 {
+		err = misuse("event %q is Direct, but Config.Events.Sinks is empty", e.Name)
+	}
+	row.ID = uuid.NewString()
+	return row, err
+}
+
+func encodeEvent(e Event, defaultChannel string) (store.Event, error) {
+	row := store.Event{Name: e.Name, Channel: cmp.Or(e.Channel, defaultChannel)}
 	data, err := input.Encode(e.Data)
 	switch {
 	case checkName("", e.Name, input.MaxName) != nil:
@@ -103,8 +115,6 @@ func (c *Call) encode(e Event) (store.Event, error) {
 		return row, misuse("the event name %q is reserved: it tells a stream's client that it has missed events", e.Name)
 	case checkName("", row.Channel, input.MaxChannel) != nil:
 		return row, misuse("event %q needs a Channel of one line and at most 1,280 bytes, or its action a Resource", e.Name)
-	case e.Delivery == Direct && len(c.gate.config.Events.Sinks) == 0:
-		return row, misuse("event %q is Direct, but Config.Events.Sinks is empty", e.Name)
 	case err != nil:
 		return row, misuse("the data of event %q cannot be encoded as JSON: %v", e.Name, err)
 	case len(data) > maxEventData:
@@ -133,10 +143,12 @@ func (a *attempt) addEvent(row store.Event, delivery Delivery, maxBytes int64) e
 	switch {
 	case a.readOnly:
 		return misuse("a read-only action cannot emit events")
-	case len(p.outbox)+len(p.direct) >= maxEvents:
+	case len(p.outbox)+len(p.direct)+len(p.live) >= maxEvents:
 		return misuse("one call may emit at most 10,000 events")
 	case delivery == Direct:
 		p.direct = append(p.direct, row)
+	case delivery == Live:
+		p.live = append(p.live, row)
 	default:
 		p.outbox = append(p.outbox, row)
 	}
@@ -265,6 +277,9 @@ type events struct {
 	shared  *cache.Shared
 	sinks   []Sink
 	outside Invalidator
+	live    *stream.Publisher
+	// published has a *publishCount for each Turn that has published, by weak pointer.
+	published sync.Map
 	// running makes a second Run wait for the first.
 	running chan struct{}
 }
@@ -273,7 +288,7 @@ func newEvents(g *Gate) *events {
 	c := g.config.Events
 	poll := cmp.Or(c.PollEvery, 250*time.Millisecond)
 	e := &events{
-		hub: stream.NewHub(g.store, g.log), outside: c.Invalidator, running: make(chan struct{}, 1),
+		hub: stream.NewHub(g.store, g.log, poll), outside: c.Invalidator, running: make(chan struct{}, 1),
 		// The relay's poll and this node's may each just miss a commit.
 		history: cache.NewHistory(2*poll + 1500*time.Millisecond),
 	}
@@ -290,12 +305,29 @@ func newEvents(g *Gate) *events {
 	}
 	e.relay = relay.New(relay.Config{
 		Store: g.store, Broker: broker, Log: g.log, Followers: []relay.Follower{e.history, e.hub}, Sinks: sinks, Poll: poll, Tracer: &g.tracer,
+		HearLive: e.hub.WakeLive,
 		Policy: relay.Policy{
 			Concurrency: cmp.Or(c.SinkConcurrency, 256), Attempts: cmp.Or(c.ParkAfter, 10), Undeliverable: ErrUndeliverable,
 			Timeout: cmp.Or(c.SinkTimeout, 10*time.Second), RetryAfter: cmp.Or(c.RetryAfter, time.Second),
 		},
 		Retention: store.Retention{Events: cmp.Or(c.Retention, day), Channels: max(c.Retention, 30*day), Audit: cmp.Or(g.config.AuditRetention, 400*day)},
 	})
+	e.live = &stream.Publisher{
+		Store: g.store, Log: g.log,
+		Written: func() {
+			e.hub.WakeLive()
+			e.relay.Published()
+		},
+		Go: func(write func(context.Context)) {
+			// Shutdown waits for it. The work that ends during Shutdown may still publish.
+			counted := g.life.enter()
+			go func() {
+				if write(g.life.aborted); counted {
+					g.life.work.Done()
+				}
+			}()
+		},
+	}
 	return e
 }
 
@@ -343,6 +375,13 @@ func (e *events) committed(ctx context.Context, p pending, timeout time.Duration
 	}
 	if len(p.outbox) > 0 {
 		e.relay.Committed()
+	}
+	if len(p.live) > 0 {
+		live := make([]stream.LiveEvent, len(p.live))
+		for i, row := range p.live {
+			live[i] = stream.NewLiveEvent(row, stream.Origin{})
+		}
+		e.live.Publish(store.StoredTenant(p.tenant), live)
 	}
 	if e.outside != nil && len(p.tags) > 0 {
 		ctx, cancel := task.Detach(ctx, timeout)

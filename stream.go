@@ -35,6 +35,10 @@ type StreamSpec[In any] struct {
 	// authenticator, the policy and Authorize. Default 30 seconds. The session is
 	// checked every second.
 	RecheckEvery time.Duration
+
+	// Live adds the live events of its channels: those of Turn.Publish, and those
+	// emitted as Live.
+	Live bool
 }
 
 // streamDoor lets package realtime in, without exporting a way.
@@ -124,7 +128,7 @@ func (s *Stream[In]) open(ctx context.Context, e Envelope[In], req stream.Reques
 	again := Request{Actor: p.actor, Tenant: r.request.Tenant, Address: r.request.Address, RequestID: res.Meta.RequestID, Locale: res.Meta.Locale}
 	viewer, err := action.gate.events.hub.Open(ctx, stream.Grant{
 		Tenant: store.StoredTenant(p.tenant), Session: p.session, Caller: cmp.Or(p.actor.String(), web.Subscriber(again.Address)),
-		Permit: s.recheck(p, *asIn[In](r.in), again, r.web), RecheckEvery: cmp.Or(s.spec.RecheckEvery, 30*time.Second),
+		Permit: s.recheck(p, *asIn[In](r.in), again, r.web), RecheckEvery: cmp.Or(s.spec.RecheckEvery, 30*time.Second), Live: s.spec.Live,
 	}, channels, req.Cursor)
 	return viewer, res.Meta, err
 }

@@ -12,6 +12,7 @@ type interceptor struct {
 	store.Store
 	crashes  crashes
 	receiver receiver
+	live     liveLog
 
 	// claiming guards round, which is nil while no turn may run.
 	claiming sync.Mutex

@@ -41,6 +41,8 @@ func sweeps() []sweep {
 			WHERE datname = current_database() AND pid <> pg_backend_pid() AND usesysid IS NOT NULL AND backend_xmin IS NOT NULL)`},
 		// A node that has not read a row by then has searched all turns since.
 		{table: "turn_arrivals", where: fmt.Sprintf(`r.second < date_part('epoch', now()) - %.0f`, 2*searchAllEvery.Seconds())},
+		{table: "live_events", where: `r.expires_at <= now()`},
+		{table: "live_ticks", where: `r.tick < (` + liveHeadSQL + `) AND r.expires_at <= now()`},
 		{table: "rules", where: `r.until <= now()`},
 		{table: "vault", where: `r.expires_at <= now()`},
 		{table: "sessions", where: fmt.Sprintf(`least(r.idle_until, r.expires_at, r.revoked_at) <= now() - @schema@.micros(%d)`,

@@ -32,6 +32,7 @@ type options struct {
 	events  writegate.EventConfig
 	browser writegate.Browser
 	recheck time.Duration
+	live    bool
 }
 
 // server is a node with the routes /{tenant}, where the client names channels, and
@@ -54,7 +55,7 @@ func newServer(t testing.TB, s testkit.Site, o options) *server {
 	mux := http.NewServeMux()
 	for route, channel := range map[string]func(watch) string{"/{tenant}": nil, "/{tenant}/news": func(watch) string { return "news" }} {
 		stream, err := writegate.DefineStream(n.Gate, writegate.StreamSpec[watch]{
-			Name: "watch" + strconv.Itoa(len(route)), Channel: channel, Authorize: n.authorize, RecheckEvery: o.recheck,
+			Name: "watch" + strconv.Itoa(len(route)), Channel: channel, Authorize: n.authorize, RecheckEvery: o.recheck, Live: o.live,
 			Tenant: func(_ context.Context, _ *writegate.Call, w watch) (string, error) { return w.Tenant, nil },
 		})
 		testkit.Must(t, err)
@@ -98,6 +99,9 @@ func key() http.Header { return http.Header{"Api-Key": {"k"}} }
 type message struct {
 	Type, Channel, Cursor, ID, Name, Code string
 	Data                                  json.RawMessage
+	Turn, Step                            string
+	Attempt                               int64
+	Seq                                   int
 	status                                websocket.StatusCode
 }
 
@@ -139,6 +143,8 @@ func dialSSE(t testing.TB, url string, header http.Header) *client {
 				m.Type = value
 			case field == "event":
 				m.Type, m.Name = "event", value
+			case field == "data" && strings.HasPrefix(value, `{"type":"live"`):
+				testkit.Must(t, json.Unmarshal([]byte(value), &m))
 			case field == "data":
 				m.Data = json.RawMessage(value)
 			case strings.HasPrefix(value, "closed "):

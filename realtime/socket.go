@@ -35,6 +35,13 @@ type frame struct {
 	Retryable bool            `json:"retryable,omitempty"`
 }
 
+func (f frame) encode() ([]byte, error) {
+	if f.Type == string(stream.Live) {
+		return f.Data, nil // Its publisher has encoded the whole message.
+	}
+	return json.Marshal(f)
+}
+
 type socket struct {
 	hub    *Hub
 	conn   *websocket.Conn
@@ -145,7 +152,7 @@ func (s *socket) write(frames ...frame) error {
 	ctx, cancel := context.WithTimeout(context.Background(), s.hub.config.WriteTimeout)
 	defer cancel()
 	for _, f := range frames {
-		data, err := json.Marshal(f)
+		data, err := f.encode()
 		if err == nil {
 			err = s.conn.Write(ctx, websocket.MessageText, data)
 		}

@@ -54,6 +54,10 @@ func (s sse) send(updates []stream.Update) error {
 			// Without data this fires nothing, but the browser resumes from its id.
 			text = fmt.Appendf(text, "id: %s\n\n", u.Cursor)
 			continue
+		case stream.Live:
+			// Without an id, the browser keeps its cursor.
+			text = fmt.Appendf(text, "event: %s\ndata: %s\n\n", u.Name, u.Data)
+			continue
 		case stream.Reset:
 			data, _ := json.Marshal(map[string]string{"channel": u.Channel}) // Strings always encode.
 			u.Name, u.Data = string(stream.Reset), string(data)

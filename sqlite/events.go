@@ -13,14 +13,14 @@ import (
 
 func (s *sqliteStore) CanRelay() bool { return true }
 
-// listenEvery is how often Listen looks at the file. A look reads two pages, and takes no lock.
+// listenEvery is how often Listen looks at the files. A look reads three pages, and takes no lock.
 const listenEvery = 15 * time.Millisecond
 
 // Announce does nothing: the other processes see the change in the file.
 func (s *sqliteStore) Announce(context.Context, string) error { return nil }
 
 func (s *sqliteStore) Listen(ctx context.Context, hear func(hint string)) error {
-	for seen := int64(-1); task.Sleep(ctx, listenEvery); {
+	for seen, seenLive := int64(-1), int64(-1); task.Sleep(ctx, listenEvery); {
 		var tick int64
 		var unnumbered bool
 		if err := s.data.read(ctx, func(c *conn) error {
@@ -35,6 +35,14 @@ func (s *sqliteStore) Listen(ctx context.Context, hear func(hint string)) error 
 		if tick != seen {
 			seen = tick
 			hear(store.HintNumbered)
+		}
+		live, _, err := s.ReadLiveTicks(ctx, 0, 0)
+		if err != nil {
+			return err
+		}
+		if live != seenLive {
+			seenLive = live
+			hear(store.HintLive)
 		}
 	}
 	return ctx.Err()

@@ -28,6 +28,7 @@ func (s *sqliteStore) Sweep(ctx context.Context) error {
 		{s.control, "writegate_vault", "key", 0},
 		{s.control, "writegate_reservations", "tenant, key", 0},
 		{s.control, "writegate_leases", "tenant, key", 0},
+		{s.control, "writegate_live_events", "tick", 0},
 		{s.data, "writegate_results", "rowid", 0},
 	} {
 		if err := e.sweep(ctx); err != nil {

@@ -20,7 +20,7 @@ import (
 	"github.com/writegate/writegate/internal/trace"
 )
 
-// A hint begins with one of these or of the store's two, and ends with the id of the node that
+// A hint begins with one of these or of the store's three, and ends with the id of the node that
 // sent it. Between them, these have a hash of a lease's tenant and key.
 const (
 	hintWanted = "wanted " // The sender waits for the lease.
@@ -58,6 +58,8 @@ type Config struct {
 	Policy    Policy
 	Poll      time.Duration
 	Retention store.Retention
+	// HearLive is told that another node has written live events.
+	HearLive func()
 }
 
 // Relay is one node's share of the work.
@@ -69,13 +71,14 @@ type Relay struct {
 	leaseHints                     chan string
 	node                           string
 	toNumber, toFollow, toAnnounce task.Wakeup
+	toAnnounceLive                 task.Wakeup
 	sinkWorkers                    []*sinkWorker
 }
 
 // New starts no goroutine.
 func New(c Config) *Relay {
 	r := &Relay{Config: c, node: rand.Text(), toNumber: task.NewWakeup(), toFollow: task.NewWakeup(), toAnnounce: task.NewWakeup()}
-	r.leaseHints = make(chan string, 64)
+	r.leaseHints, r.toAnnounceLive = make(chan string, 64), task.NewWakeup()
 	r.Leases.tell = func(hint string, lease int64) {
 		select {
 		case r.leaseHints <- hint + strconv.FormatInt(lease, 36) + " " + r.node:
@@ -108,6 +111,9 @@ func (r *Relay) Committed() {
 		r.toAnnounce.Wake()
 	}
 }
+
+// Published says that this node has written live events.
+func (r *Relay) Published() { r.toAnnounceLive.Wake() }
 
 // Run returns when ctx ends. Calls must not overlap.
 func (r *Relay) Run(ctx context.Context) {
@@ -187,6 +193,8 @@ func (r *Relay) announce(ctx context.Context) {
 		next := hint
 		select {
 		case next = <-r.leaseHints:
+		case <-r.toAnnounceLive: // Its writer rests.
+			next = store.HintLive + r.node
 		case <-toAnnounce:
 			toAnnounce, rested = nil, time.After(rest)
 		case <-rested:
@@ -227,6 +235,8 @@ func (r *Relay) hear(hint string) {
 	case strings.HasSuffix(hint, r.node):
 	case strings.HasPrefix(hint, store.HintCommitted):
 		r.toNumber.Wake()
+	case strings.HasPrefix(hint, store.HintLive):
+		r.HearLive()
 	case strings.HasPrefix(hint, hintWanted), strings.HasPrefix(hint, hintFreed):
 		words := append(strings.Fields(hint), "")
 		if lease, err := strconv.ParseInt(words[1], 36, 64); err == nil {

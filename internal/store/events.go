@@ -23,8 +23,10 @@ const (
 // cache tags that it touched. Ticks are consecutive and name nothing, so a node
 // that may not see all tenants can still follow them.
 type Events interface {
-	// CanRelay reports whether the store sees all tenants. If not, only the methods
-	// from ReadTicks on work, and the others fail with ErrNoOwner.
+	LiveEvents
+
+	// CanRelay reports whether the store sees all tenants. If not, only LiveEvents and the
+	// methods from ReadTicks on work, and the others fail with ErrNoOwner.
 	CanRelay() bool
 	// RegisterSinks makes the sinks owed every event numbered from now on.
 	RegisterSinks(ctx context.Context, names []string) error

@@ -24,6 +24,8 @@ type feed struct {
 	start, end int64
 	events     []store.Numbered
 	bytes      int
+
+	live liveFeed
 }
 
 // expired reports whether a reader that has been watching all along has lost

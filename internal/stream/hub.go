@@ -3,6 +3,9 @@
 // The hub reads each changed channel once, into a short feed. A viewer pulls from
 // the feed at its own pace, or from the store if it is further behind. Nothing is
 // queued for a viewer, so a slow one costs no memory and delays nobody.
+//
+// Live events take a way of their own, from a Publisher through the store into a second
+// feed. A viewer that is too far behind that one misses them.
 package stream
 
 import (
@@ -49,6 +52,10 @@ type Hub struct {
 	log     *slog.Logger
 	wakeup  task.Wakeup
 	reading chan struct{}
+	// poll is how often live events are read without a hint. readingLive lets one reading run.
+	poll        time.Duration
+	liveWakeup  task.Wakeup
+	readingLive chan struct{}
 
 	mu sync.Mutex
 	// started is closed while running is true.
@@ -58,11 +65,15 @@ type Hub struct {
 	// feeds are found by key, which two channels may share.
 	feeds map[int64][]*feed
 	stale map[*feed]struct{}
+	// liveTick is the last that was read. None is read without liveSubscriptions.
+	liveTick          int64
+	liveSubscriptions int
 }
 
 // NewHub starts no goroutine.
-func NewHub(s Store, log *slog.Logger) *Hub {
+func NewHub(s Store, log *slog.Logger, poll time.Duration) *Hub {
 	return &Hub{
+		poll: poll, liveWakeup: task.NewWakeup(), readingLive: make(chan struct{}, 1),
 		store: s, log: log, wakeup: task.NewWakeup(), reading: make(chan struct{}, viewerReads), started: make(chan struct{}),
 		viewers: map[*Viewer]struct{}{}, feeds: map[int64][]*feed{}, stale: map[*feed]struct{}{},
 	}
@@ -86,6 +97,13 @@ func (h *Hub) Run(ctx context.Context) {
 	})
 	wg.Go(func() {
 		task.Loop{Job: "checking the sessions of streams", Log: h.log, Poll: checkEvery}.Run(ctx, h.checkSessions)
+	})
+	wg.Go(func() {
+		loop := task.Loop{Job: "reading live events", Log: h.log, Wakeup: h.liveWakeup, Poll: h.poll, Rest: time.Millisecond}
+		loop.Run(ctx, func(ctx context.Context) (bool, error) {
+			head, reached, err := h.readLive(ctx)
+			return reached < head, err
+		})
 	})
 	<-ctx.Done()
 	h.locked(func() {
@@ -128,6 +146,7 @@ func (h *Hub) Lost() {}
 func (h *Hub) refill(ctx context.Context) (more bool, err error) {
 	var feeds []*feed
 	var marks []store.Mark
+	var live bool
 	h.locked(func() {
 		for f := range h.stale {
 			if len(feeds) == feedsPerRead {
@@ -143,6 +162,10 @@ func (h *Hub) refill(ctx context.Context) (more bool, err error) {
 		return false, nil
 	}
 	pages, err := h.store.ReadChannels(ctx, marks, relay.ReadLimit(len(marks)))
+	h.locked(func() { live = slices.ContainsFunc(feeds, func(f *feed) bool { return f.live.viewers > 0 }) })
+	if live && err == nil {
+		h.catchUpLive(ctx)
+	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for i, f := range feeds {
@@ -164,6 +187,7 @@ func (h *Hub) checkSessions(ctx context.Context) (bool, error) {
 		for _, feeds := range h.feeds {
 			for _, f := range feeds {
 				f.trim()
+				f.trimLive()
 			}
 		}
 	})
@@ -187,15 +211,23 @@ func (h *Hub) checkSessions(ctx context.Context) (bool, error) {
 }
 
 // read is a viewer's own way to the store.
-func (h *Hub) read(ctx context.Context, marks []store.Mark, most store.Batch) ([]store.Page, error) {
+func (h *Hub) read(ctx context.Context, marks []store.Mark, most store.Batch) (pages []store.Page, err error) {
+	err = h.asViewer(ctx, func(ctx context.Context) (err error) {
+		pages, err = h.store.ReadChannels(ctx, marks, most)
+		return err
+	})
+	return pages, err
+}
+
+func (h *Hub) asViewer(ctx context.Context, read func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	select {
 	case h.reading <- struct{}{}:
 		defer func() { <-h.reading }()
-		return h.store.ReadChannels(ctx, marks, most)
+		return read(ctx)
 	case <-ctx.Done():
-		return nil, ctx.Err()
+		return ctx.Err()
 	}
 }
 
@@ -209,10 +241,19 @@ func (h *Hub) attach(s *subscription, channel store.Channel) {
 	}
 	s.feed = h.feeds[key][i]
 	s.feed.subscriptions[s] = struct{}{}
+	if s.viewer.Live {
+		s.live.next = s.feed.live.end()
+		s.feed.live.viewers++
+		h.liveSubscriptions++
+	}
 }
 
 func (h *Hub) detach(s *subscription) {
 	f := s.feed
+	if s.viewer.Live {
+		f.live.viewers--
+		h.liveSubscriptions--
+	}
 	if delete(f.subscriptions, s); len(f.subscriptions) > 0 {
 		return
 	}

@@ -29,6 +29,8 @@ type Grant struct {
 	Permit func(ctx context.Context, channels []string) error
 	// RecheckEvery is the longest time between two checks.
 	RecheckEvery time.Duration
+	// Live asks for live events too.
+	Live bool
 }
 
 // Kind says what an Update is.
@@ -41,9 +43,11 @@ const (
 	// Reset says that events may have been missed. Those that follow are complete.
 	Reset Kind = "reset"
 	Event Kind = "event"
+	// Live has no cursor, and its Data is the whole message.
+	Live Kind = "live"
 )
 
-// Update is something to tell the client. Only an Event has more than its Channel.
+// Update is something to tell the client. Only an Event or Live has more than its Channel.
 type Update struct {
 	Kind Kind
 	store.Event
@@ -68,6 +72,7 @@ type subscription struct {
 	position atomic.Int64
 	// owed is the update that must come before any event.
 	owed Kind
+	live livePlace
 }
 
 // Open returns a viewer of channels that have been permitted. Close it.
@@ -177,9 +182,19 @@ func (v *Viewer) join(ctx context.Context, channels []string, cursor string) err
 	if err != nil {
 		return err
 	}
+	var liveHead int64
+	if v.Live {
+		if liveHead, err = h.liveHead(ctx); err != nil {
+			return err
+		}
+	}
 	positions := parseCursor(cursor)
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	if v.Live && h.liveSubscriptions == len(channels) {
+		// Nobody here wants the ticks that passed unread.
+		h.liveTick = max(h.liveTick, liveHead)
+	}
 	for i, s := range v.subscriptions[first:] {
 		p, f := pages[i], s.feed
 		position, known := positions[f.key]
@@ -189,6 +204,7 @@ func (v *Viewer) join(ctx context.Context, channels []string, cursor string) err
 			position, s.owed = p.Head, Reset
 		}
 		s.position.Store(position)
+		s.live.after = liveHead
 		if !f.placed {
 			f.placed, f.start, f.end = true, p.Head, p.Head
 			h.wakeup.Wake()
@@ -221,6 +237,15 @@ func (v *Viewer) Take(ctx context.Context) (updates []Update, err error) {
 		if kind := s.owed; kind != "" {
 			s.owed = ""
 			updates = append(updates, Update{kind, store.Event{Channel: s.feed.channel.Name}, v.cursor()})
+		}
+		if v.Live {
+			// Taken after the stored events, so that none which came before those is missing.
+			var live []Update
+			var mayFollow bool
+			if v.hub.locked(func() { live, mayFollow = s.takeLive(most, len(events) > 0) }); !mayFollow {
+				events = nil
+			}
+			updates = append(updates, live...)
 		}
 		for _, e := range events {
 			s.position.Store(e.Position)

@@ -19,6 +19,7 @@ func eventCases() []testCase {
 		{"tenants with a due delivery are found past a long queue, and claimed apart", dueTenantsAreFound},
 		{"operators list, retry and discard deliveries", deliveriesAreChanged},
 		{"pruning spares what is owed, and positions never restart", pruningKeepsPositions},
+		{"live rows pass an open write, in order, and are swept without their ticks going back", liveRowsAreShortLived},
 	}
 }
 
@@ -240,4 +241,35 @@ func pruningKeepsPositions(n *node) {
 	n.emit(acme, "x/c")
 	n.number(plenty, 1, false)
 	n.page(mark(acme, "x", 2501), plenty, [3]int64{2501, 2501, 2502}, "c")
+}
+
+func liveRowsAreShortLived(n *node) {
+	ours, theirs := store.Channel{Tenant: acme, Name: "chat"}, store.Channel{Tenant: globex, Name: "chat"}
+	other := n.twin()
+	texts := func(after, to int64) (list []string) {
+		rows, err := other.store.ReadLive(n.ctx, []store.Channel{ours}, after, to)
+		n.ok(err)
+		for _, r := range rows {
+			list = append(list, r.Tenant+" "+r.Text)
+		}
+		return list
+	}
+	tx := n.writing(in(acme), 1)
+	n.ok(n.store.WriteLive(n.ctx, []store.LiveRow{{Channel: ours, Text: "é"}}))
+	n.ok(other.store.WriteLive(n.ctx, []store.LiveRow{{Channel: theirs, Text: "secret"}, {Channel: ours, Text: "second"}}))
+	tx.Rollback(n.ctx)
+
+	head, first, err := other.store.ReadLiveTicks(n.ctx, 0, 1)
+	n.ok(err)
+	equal(n, "the first tick", first, []store.LiveTick{{Tick: 1, Channels: []int64{ours.Key()}, Bytes: 2}})
+	equal(n, "all rows", texts(0, head), []string{"acme é", "acme second"})
+	equal(n, "up to the first tick", texts(0, 1), []string{"acme é"})
+	equal(n, "behind the first tick", texts(1, head), []string{"acme second"})
+
+	_, err = n.store.(store.Ager).Age(n.ctx, store.LiveLife+time.Second)
+	n.ok(err)
+	n.ok(n.store.Sweep(n.ctx))
+	equal(n, "rows after a sweep", texts(0, head), nil)
+	n.ok(n.store.WriteLive(n.ctx, []store.LiveRow{{Channel: ours, Text: "third"}}))
+	equal(n, "behind the old head", texts(head, head+1), []string{"acme third"})
 }
