@@ -2,7 +2,7 @@ package sqlite
 
 import (
 	"context"
-	"slices"
+	"database/sql"
 
 	"github.com/writegate/writegate/internal/store"
 )
@@ -12,8 +12,8 @@ import (
 func (s *sqliteStore) WriteLive(ctx context.Context, rows []store.LiveRow) error {
 	return s.control.write(ctx, func(c *conn) error {
 		for _, r := range rows {
-			const insert = `insert into writegate_live_events (key, tenant, channel, expires_at, events) values (?, ?, ?, ?, ?)`
-			if err := c.exec(insert, r.Key(), r.Tenant, r.Name, c.after(store.LiveLife), r.Text); err != nil {
+			const insert = `insert into writegate_live_events (tenant, channel, expires_at, events) values (?, ?, ?, ?)`
+			if err := c.exec(insert, r.Tenant, r.Name, c.after(store.LiveLife), r.Text); err != nil {
 				return err
 			}
 		}
@@ -28,27 +28,25 @@ func (s *sqliteStore) ReadLiveTicks(ctx context.Context, after int64, limit int)
 		if err != nil || head <= after || limit == 0 {
 			return err
 		}
-		ticks, err = gather(c, `select tick, key, octet_length(events) from writegate_live_events where tick > ? order by tick limit ?`,
-			[]any{max(after, head-store.KeptLiveTicks), limit}, func(t *store.LiveTick) []any {
-				t.Channels = make([]int64, 1)
-				return []any{&t.Tick, &t.Channels[0], &t.Bytes}
-			})
-		return err
+		const query = `select tick, tenant, channel, octet_length(events) from writegate_live_events where tick > ? order by tick limit ?`
+		return c.each(query, []any{max(after, head-store.KeptLiveTicks), limit}, func(rows *sql.Rows) error {
+			var t store.LiveTick
+			var channel store.Channel
+			err := rows.Scan(&t.Tick, &channel.Tenant, &channel.Name, &t.Bytes)
+			t.Channels = []int64{channel.Key()}
+			ticks = append(ticks, t)
+			return err
+		})
 	})
 	return head, ticks, err
 }
 
 func (s *sqliteStore) ReadLive(ctx context.Context, channels []store.Channel, after, to int64) (rows []store.LiveRow, err error) {
-	keys, asked := make([]int64, len(channels)), map[store.Channel]bool{}
-	for i, c := range channels {
-		keys[i], asked[c] = c.Key(), true
-	}
+	const query = `select tenant, channel, tick, events from writegate_live_events
+		where tick > ? and tick <= ? and (tenant, channel) in (select value ->> 'Tenant', value ->> 'Name' from json_each(?)) order by tick`
 	err = s.control.read(ctx, func(c *conn) (err error) {
-		const query = `select tenant, channel, tick, events from writegate_live_events
-			where tick > ? and tick <= ? and key in (select value from json_each(?)) order by tick`
-		rows, err = gather(c, query, []any{after, to, asJSON(keys)}, func(r *store.LiveRow) []any { return []any{&r.Tenant, &r.Name, &r.Tick, &r.Text} })
+		rows, err = gather(c, query, []any{after, to, asJSON(channels)}, func(r *store.LiveRow) []any { return []any{&r.Tenant, &r.Name, &r.Tick, &r.Text} })
 		return err
 	})
-	// Two channels may share a key.
-	return slices.DeleteFunc(rows, func(r store.LiveRow) bool { return !asked[r.Channel] }), err
+	return rows, err
 }

@@ -1,8 +1,7 @@
 -- Live events are here because a step that publishes may hold the data file's write lock.
--- Each row is a tick of its own, whose number is never used again. key is its channel's.
+-- Each row is a tick of its own, whose number is never used again.
 create table writegate_live_events (
     tick       integer primary key autoincrement,
-    key        integer not null,
     tenant     text    not null,
     channel    text    not null,
     expires_at integer not null,
