@@ -9,6 +9,7 @@ type (
 var (
 	tenant, guildID string
 	server          *http.Server
+	turn            *writegate.Turn
 	askModel        func(context.Context) <-chan string
 	indexer         writegate.Sink
 	guildOf         func(context.Context, *writegate.Call, Guild) (string, error)
