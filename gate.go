@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/writegate/writegate/internal/limit"
+	"github.com/writegate/writegate/internal/schedule"
 	"github.com/writegate/writegate/internal/secret"
 	"github.com/writegate/writegate/internal/session"
 	"github.com/writegate/writegate/internal/store"
@@ -54,8 +55,12 @@ type Gate struct {
 	failures *failureLog
 	tracer   trace.Slot
 
-	turns  *turn.Engine
-	events *events
+	turns     *turn.Engine
+	scheduler *schedule.Scheduler
+	events    *events
+
+	// systemStarts has the *systemStarts of each open transaction in system mode.
+	systemStarts sync.Map
 
 	// defined holds the names that are taken.
 	defined sync.Map
@@ -95,6 +100,7 @@ func New(s Store, c Config) (*Gate, error) {
 		g.knownCallers = session.NewKnownCallers()
 	}
 	g.turns, g.events = newTurns(g), newEvents(g)
+	g.scheduler = schedule.New(g.store, g.log, g.turns.Wake)
 	g.door = g.newDoor(slices.Clone(c.Secrets))
 	if !g.store.Traits().RowSecurity && c.Environment == Development && !c.WithoutRLS {
 		g.log.Warn("writegate: this store has no row-level security, so every query must filter on current_tenant(); " +

@@ -32,6 +32,7 @@ func (g *Gate) Run(ctx context.Context) error {
 	jobs.Go(func() error { return g.cleanUp(ctx, "clean-up", g.sweep) })
 	jobs.Go(func() error { return g.cleanUp(ctx, "clean-up of turns", g.store.SweepTurns) })
 	jobs.Go(func() error { return g.workTurns(ctx) })
+	jobs.Go(func() error { return g.startTicks(ctx) })
 	jobs.Go(func() error { return g.events.run(ctx) })
 	return jobs.Wait()
 }

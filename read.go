@@ -71,10 +71,13 @@ func (g *Gate) System(ctx context.Context, reason string, fn func(context.Contex
 		defer context.AfterFunc(g.life.aborted, cancel)()
 	}
 	// On its own: fn may read everything and then roll back.
-	if err := g.auditSystem(ctx, reason); err != nil {
+	if err := g.auditSystem(ctx, "", map[string]string{"reason": reason}); err != nil {
 		return coded(err)
 	}
-	return coded(g.transact(ctx, store.TxOptions{System: true, Code: "system mode", Claim: store.Claim{Tenant: store.NoTenant}}, fn))
+	defer g.turns.Wake()
+	return coded(g.transact(ctx, store.SystemMode(), func(ctx context.Context, db DB) error {
+		return g.allowStartIn(ctx, db, func() error { return fn(ctx, db) })
+	}))
 }
 
 // transact runs fn outside any action. The transaction ends with ctx, so that a
@@ -104,12 +107,12 @@ func (g *Gate) transact(ctx context.Context, o store.TxOptions, fn func(context.
 	return tx.Commit(ctx, store.Records{Tenant: store.StoredTenant(o.Tenant)})
 }
 
-func (g *Gate) auditSystem(ctx context.Context, reason string) error {
-	changes, err := g.encodeChanges(map[string]string{"reason": reason})
+func (g *Gate) auditSystem(ctx context.Context, requestID string, why map[string]string) error {
+	changes, err := g.encodeChanges(why)
 	if err != nil {
 		return err
 	}
 	return g.store.AppendAudit(ctx, store.NoTenant, store.Audit{
-		RequestID: input.RequestID(""), Action: "writegate.system", Actor: store.System(), Outcome: "started", Changes: changes,
+		RequestID: input.RequestID(requestID), Action: "writegate.system", Actor: store.System(), Outcome: "started", Changes: changes,
 	})
 }

@@ -50,6 +50,9 @@ type TurnSpec[In, Out any] struct {
 	// ParkOnPassedTxStep parks a replay that passes by a recorded TxStep, as after a
 	// rename, before it can commit a second time. Otherwise that is only logged.
 	ParkOnPassedTxStep bool
+	// Schedule runs the turn for the whole service, with no tenant and a zero input.
+	// Only these ticks may use SystemStep. That of the highest version counts.
+	Schedule *Schedule
 }
 
 // TurnType starts the turns of one TurnSpec. It is safe for concurrent use.
@@ -70,6 +73,7 @@ func DefineTurn[In, Out any](g *Gate, s TurnSpec[In, Out]) (*TurnType[In, Out], 
 	definition := store.Definition{Name: s.Name, Version: cmp.Or(s.Version, 1)}
 	m := &mistakes{subject: fmt.Sprintf("turn %q", s.Name)}
 	s.check(m)
+	scheduled := s.scheduled(m, definition)
 	if err := g.checkIsolation(); err != nil {
 		m.add("Run", "works in a tenant, but %v", err)
 	}
@@ -97,7 +101,8 @@ func DefineTurn[In, Out any](g *Gate, s TurnSpec[In, Out]) (*TurnType[In, Out], 
 			return &out, err
 		},
 	})
-	return &TurnType[In, Out]{g, definition, cmp.Or(s.Keep, 30*24*time.Hour), listed, &values.Losses}, nil
+	g.scheduler.Define(scheduled)
+	return &TurnType[In, Out]{g, definition, scheduled.Keep, listed, &values.Losses}, nil
 }
 
 func (s TurnSpec[In, Out]) check(m *mistakes) {
@@ -122,7 +127,10 @@ func (s TurnSpec[In, Out]) check(m *mistakes) {
 	}
 }
 
-const defaultWorkers = 256
+const (
+	defaultWorkers = 256
+	defaultKeep    = 30 * 24 * time.Hour
+)
 
 // TurnConfig tunes the workers that run turns.
 type TurnConfig struct {

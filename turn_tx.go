@@ -29,6 +29,10 @@ func (t *Turn) transact(ctx context.Context, fn func(context.Context, DB) (*stor
 	if err != nil {
 		return err
 	}
+	return t.transactIn(ctx, tx, fn)
+}
+
+func (t *Turn) transactIn(ctx context.Context, tx store.Tx, fn func(context.Context, DB) (*store.StepRecord, error)) error {
 	a := &attempt{tx: tx, pending: pending{tenant: t.Tenant()}, trace: t.gate.tracer.Carry(ctx)}
 	defer a.rollback(ctx, storeTimeout)
 	// A step that hangs must not keep its locks from the turn's next worker.

@@ -67,6 +67,7 @@ func New(gate *writegate.Gate, config Config) (http.Handler, error) {
 	read(s, "audit", s.searchAudit)
 	define(s, "shares", writegate.Spec[struct{}, []operator.Share]{Transaction: writegate.Transaction[struct{}, []operator.Share]{ReadOnly: true}}, s.shares)
 	s.mountTurns()
+	s.mountSchedules()
 	s.mountEvents()
 	if err := errors.Join(s.mistakes...); err != nil {
 		return nil, err
@@ -125,7 +126,7 @@ func explain(err error) error {
 
 // changed answers every change.
 type changed struct {
-	// Changed counts the rules, sessions, turns or deliveries.
+	// Changed counts the rules, sessions, turns, schedules or deliveries.
 	Changed int `json:"changed"`
 }
 

@@ -9,11 +9,13 @@ import (
 )
 
 // Advance lets d pass for the gate. It drains first, at each time at which a turn
-// becomes due, and last, so one call carries a turn through several sleeps and retries.
+// or a tick becomes due, and last, so one call carries a turn through several sleeps
+// and retries, and a schedule through its ticks.
 //
 // It moves the times in the gate's tables into the past. time.Now, the database's
 // clock, the application's rows and a Limiter or SharedCache do not move. Breakers
-// and caches start afresh, however short d is.
+// and caches start afresh, however short d is. The schedules' calendar does move, so
+// Turn.ScheduledAt is ahead of time.Now by all that has been advanced.
 func (k *Kit) Advance(d time.Duration) {
 	k.t.Helper()
 	if d < 0 {
@@ -23,11 +25,11 @@ func (k *Kit) Advance(d time.Duration) {
 	for step := time.Duration(0); ; d -= step {
 		now, err := k.pass(ctx, step)
 		k.must("Advance", err)
-		k.Drain()
+		untilTick := k.drain()
 		if d == 0 {
 			return
 		}
-		step, err = k.untilDue(ctx, now, d)
+		step, err = k.untilDue(ctx, now, min(d, untilTick))
 		k.must("Advance", err)
 	}
 }

@@ -9,20 +9,29 @@ import (
 	"github.com/writegate/writegate/internal/task"
 )
 
-// Drain runs the turns that are due, and those that they start, until each has
-// finished or waits: for a time, a signal or an operator. It also waits until the
+// Drain runs the turns and ticks that are due, and those that they start, until each
+// has finished or waits: for a time, a signal or an operator. It also waits until the
 // sinks have been offered the events. It ends the test after a minute.
 func (k *Kit) Drain() {
+	k.t.Helper()
+	k.drain()
+}
+
+// drain returns the time until a schedule's next tick.
+func (k *Kit) drain() (untilTick time.Duration) {
 	k.t.Helper()
 	ctx, cancel := context.WithTimeout(k.t.Context(), patience)
 	defer cancel()
 	// Sinks start turns, and turns emit events.
 	for ran := true; ran; {
 		k.must("Drain: waiting for the sinks", k.awaitSinks(ctx))
-		var err error
+		ticked, wait, err := k.parts.Scheduler.TickAll(ctx)
+		k.must("Drain: starting ticks", err)
 		ran, err = k.runTurns(ctx)
 		k.must("Drain", err)
+		ran, untilTick = ran || ticked, wait
 	}
+	return untilTick
 }
 
 // round is a time in which turns may run. Its fields are final once over is closed.

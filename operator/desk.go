@@ -1,6 +1,6 @@
 // Package operator looks into a gate and intervenes: maintenance, blocks, sessions,
-// the audit log, turns, effects in doubt and undelivered events. Package admin and
-// the writegate command are built on it.
+// the audit log, turns, schedules, effects in doubt and undelivered events. Package
+// admin and the writegate command are built on it.
 //
 //	desk := operator.New(gate).As(writegate.User("42"))
 //	err := desk.Block(ctx, operator.Block{Tenant: "acme", Reason: "unpaid"})

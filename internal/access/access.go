@@ -9,6 +9,7 @@ import (
 	"net/http"
 
 	"github.com/writegate/writegate/internal/limit"
+	"github.com/writegate/writegate/internal/schedule"
 	"github.com/writegate/writegate/internal/secret"
 	"github.com/writegate/writegate/internal/store"
 	"github.com/writegate/writegate/internal/stream"
@@ -35,6 +36,8 @@ type Parts struct {
 	Turns    *turn.Engine
 	Breakers *limit.Breakers
 	Tracer   *trace.Slot
+	// Scheduler is left to package gatetest if the store is an Interceptor.
+	Scheduler *schedule.Scheduler
 	// Shares returns what tenants compete for on this node, in no order.
 	Shares func() []Share
 	// Outline describes the actions that are defined by now.

@@ -24,6 +24,7 @@ type commands struct {
 	Doctor      doctorCommand      `cmd:"" help:"Check the settings, the schema and tenant isolation."`
 	Backup      backupCommand      `cmd:"" help:"Copy both SQLite files to a new folder, also while the service runs."`
 	Turns       turnsCommand       `cmd:"" help:"List, show, retry, cancel and resolve turns."`
+	Schedules   schedulesCommand   `cmd:"" help:"List or remove schedules."`
 	Events      eventsCommand      `cmd:"" help:"Show the backlog of events, and retry parked ones."`
 	Sessions    sessionsCommand    `cmd:"" help:"List or end an actor's sessions."`
 	Audit       auditCommand       `cmd:"" help:"Search the audit log, newest first."`

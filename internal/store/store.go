@@ -50,6 +50,7 @@ type Store interface {
 	Transactions
 	AuditLog
 	Turns
+	Schedules
 	Events
 	Vault
 

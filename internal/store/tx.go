@@ -37,6 +37,11 @@ type TxOptions struct {
 	MaxIdle time.Duration
 }
 
+// SystemMode returns the options of a transaction that sees all tenants.
+func SystemMode() TxOptions {
+	return TxOptions{System: true, Code: "system mode", Claim: Claim{Tenant: NoTenant}}
+}
+
 // Tx is a transaction that only the gate can commit. Commit or Rollback ends it
 // and its handles; both are safe while application code still uses those.
 type Tx interface {
