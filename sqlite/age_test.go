@@ -12,6 +12,8 @@ func TestAgeCoversEveryTime(t *testing.T) {
 	t.Parallel()
 	notTimes := strings.Fields(`allow_owners attempts base channel_floor crashes failures head holds_key id keep number
 		parked position progress runs seq stray tick token trimmed used version waived`)
+	// The schedules' times count from epoch_at, which is moved.
+	notTimes = append(notTimes, "catch_up", "due", "expires", "missed", "next_tick", "since")
 	s, err := open(t.Context(), filepath.Join(t.TempDir(), "app.db"))
 	if err != nil {
 		t.Fatal(err)
