@@ -59,10 +59,10 @@ func TestOnlyTheServicesTickGetsSystemMode(t *testing.T) {
 		var j job
 		j = define(k.Gate, spec{Schedule: &hourly, Run: func(c ctx, turn *wg.Turn, in string) (string, error) {
 			if _, err := wg.TxStep(c, turn, "more", func(c ctx, db wg.DB) (string, error) {
-				switch {
-				case in == "alone":
+				switch in {
+				case "alone":
 					return "", j.Schedule(c, db, "", "tick without a tenant", hourly)
-				case in == "":
+				case "":
 					return j.Start(c, db, "started by the tick", wg.StartOptions{})
 				}
 				return "", nil
