@@ -278,8 +278,6 @@ type events struct {
 	sinks   []Sink
 	outside Invalidator
 	live    *stream.Publisher
-	// published has a *publishCount for each Turn that has published, by weak pointer.
-	published sync.Map
 	// running makes a second Run wait for the first.
 	running chan struct{}
 }

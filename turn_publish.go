@@ -2,9 +2,7 @@ package writegate
 
 import (
 	"context"
-	"runtime"
 	"sync"
-	"weak"
 
 	"github.com/writegate/writegate/internal/store"
 	"github.com/writegate/writegate/internal/stream"
@@ -41,7 +39,7 @@ func (t *Turn) Publish(ctx context.Context, events ...Event) error {
 		}
 	}
 	from := stream.Origin{Turn: t.ID(), Step: step, Attempt: int64(run)*attemptsPerRun + int64(call)}
-	count := t.published()
+	count := &t.published
 	// Held until they are queued, so that a step's goroutines keep the order of their numbers.
 	count.mu.Lock()
 	defer count.mu.Unlock()
@@ -66,14 +64,4 @@ type publishCount struct {
 	mu       sync.Mutex
 	attempt  int64
 	channels map[string]int
-}
-
-// published returns a count that lives as long as t.
-func (t *Turn) published() *publishCount {
-	counts, key := &t.gate.events.published, weak.Make(t)
-	count, found := counts.LoadOrStore(key, &publishCount{})
-	if !found {
-		runtime.AddCleanup(t, func(key weak.Pointer[Turn]) { counts.Delete(key) }, key)
-	}
-	return count.(*publishCount)
 }

@@ -29,7 +29,8 @@ type Turn struct {
 	gate *Gate
 	run  *turn.Run
 	// call is set during a TxStep.
-	call atomic.Pointer[Call]
+	call      atomic.Pointer[Call]
+	published publishCount
 }
 
 // ID returns the turn's id, a random UUID.

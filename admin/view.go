@@ -62,7 +62,7 @@ func done(changed int) string {
 }
 
 func (v *view) hasFilter() bool {
-	return slices.Contains([]string{"audit", "events", "sessions", "turns"}, v.Page)
+	return slices.Contains([]string{"audit", "events", "schedules", "sessions", "turns"}, v.Page)
 }
 
 // Form returns the named form as it was refused, or else blank.

@@ -55,7 +55,7 @@ func (k *Kit) untilDue(ctx context.Context, drainBegan time.Time, limit time.Dur
 	if err != nil {
 		return 0, err
 	}
-	idle := store.TurnFilter{States: []string{store.TurnPending, store.TurnWaiting}}
+	idle := store.TurnFilter{States: []string{store.TurnPending, store.TurnWaiting, store.TurnInDoubt}}
 	turns, err := k.interceptor.ListTurns(ctx, idle, store.TurnPage{Before: math.MaxInt64, Limit: math.MaxInt32})
 	for _, t := range turns {
 		if t.DueAt.After(drainBegan) {

@@ -154,6 +154,29 @@ CREATE POLICY writegate_owner ON writegate.leases TO owner USING (true);
 CREATE POLICY writegate_tenant ON writegate.leases USING (tenant = writegate.current_tenant());
 GRANT INSERT, SELECT, UPDATE ON writegate.leases TO app;
 
+CREATE UNLOGGED TABLE writegate.live_events (
+	tenant     text COLLATE "C" NOT NULL,
+	channel    text COLLATE "C" NOT NULL,
+	tick       bigint NOT NULL,
+	expires_at timestamptz NOT NULL,
+	events     text NOT NULL,
+	CONSTRAINT live_events_pkey PRIMARY KEY (tenant, channel, tick)
+);
+CREATE INDEX live_events_expires_at_idx ON writegate.live_events (expires_at);
+ALTER TABLE writegate.live_events ENABLE ROW LEVEL SECURITY;
+CREATE POLICY writegate_owner ON writegate.live_events TO owner USING (true);
+CREATE POLICY writegate_tenant ON writegate.live_events USING (tenant = writegate.current_tenant());
+GRANT INSERT, SELECT ON writegate.live_events TO app;
+
+CREATE UNLOGGED TABLE writegate.live_ticks (
+	tick       bigint NOT NULL,
+	channels   bigint[] NOT NULL,
+	bytes      integer NOT NULL,
+	expires_at timestamptz NOT NULL,
+	CONSTRAINT live_ticks_pkey PRIMARY KEY (tick)
+);
+GRANT INSERT, SELECT ON writegate.live_ticks TO app;
+
 CREATE TABLE writegate.migrations (
 	version    integer NOT NULL,
 	applied_at timestamptz NOT NULL DEFAULT now(),
@@ -238,6 +261,75 @@ CREATE TABLE writegate.rules (
 );
 CREATE INDEX rules_network_idx ON writegate.rules USING gist (network inet_ops);
 GRANT SELECT ON writegate.rules TO app;
+
+-- The times of schedules are milliseconds since this row's, which is the Unix epoch. A
+-- test that moves the store's times back so moves the schedules' calendar forward.
+CREATE TABLE writegate.schedule_clock (
+	epoch_at timestamptz NOT NULL,
+	CONSTRAINT schedule_clock_pkey PRIMARY KEY (epoch_at)
+);
+GRANT SELECT ON writegate.schedule_clock TO app;
+
+-- A row stands for the running nodes whose highest version of a turn is this one, with
+-- this schedule for the service, or with an empty cron for none.
+CREATE TABLE writegate.schedulers (
+	name     text NOT NULL,
+	version  integer NOT NULL,
+	cron     text NOT NULL,
+	zone     text NOT NULL,
+	catch_up integer NOT NULL,
+	since    bigint NOT NULL,
+	expires  bigint NOT NULL,
+	CONSTRAINT schedulers_pkey PRIMARY KEY (name, version, cron, zone, catch_up)
+);
+
+-- The service's own schedules have the tenant '', which current_tenant() never is. next_tick
+-- is the oldest tick that was neither started nor given up, and due when a node looks again.
+-- The checks keep one row from failing the commit that moves many on.
+CREATE TABLE writegate.schedules (
+	tenant    text NOT NULL,
+	name      text NOT NULL,
+	key       text NOT NULL,
+	cron      text NOT NULL,
+	zone      text NOT NULL,
+	catch_up  integer NOT NULL,
+	stamp     uuid NOT NULL DEFAULT gen_random_uuid(),
+	next_tick bigint NOT NULL,
+	due       bigint NOT NULL,
+	missed    bigint NOT NULL DEFAULT 0,
+	problem   text NOT NULL DEFAULT ''::text,
+	last_turn uuid,
+	input     text NOT NULL,
+	CONSTRAINT schedules_pkey PRIMARY KEY (tenant, name, key),
+	CONSTRAINT schedules_due_check CHECK (due >= 0 AND due::numeric <= '100000000000000'::numeric),
+	CONSTRAINT schedules_key_check CHECK (octet_length(key) <= 255),
+	CONSTRAINT schedules_next_tick_check CHECK (next_tick >= 0 AND next_tick::numeric <= '100000000000000'::numeric),
+	CONSTRAINT schedules_tenant_check CHECK (octet_length(tenant) <= 1024)
+) WITH (autovacuum_vacuum_scale_factor=0.02);
+CREATE INDEX schedules_due ON writegate.schedules (name, due) WHERE tenant <> ''::text;
+-- Only the search by tenant has this condition. Otherwise a plan made while the table was
+-- empty could find each schedule by scanning those of its tenant.
+CREATE INDEX schedules_of_tenant ON writegate.schedules (name, tenant, due) WHERE due >= 0;
+ALTER TABLE writegate.schedules ENABLE ROW LEVEL SECURITY;
+CREATE POLICY writegate_owner ON writegate.schedules TO owner USING (true);
+CREATE POLICY writegate_tenant ON writegate.schedules USING (tenant = writegate.current_tenant());
+GRANT DELETE, INSERT, SELECT, UPDATE ON writegate.schedules TO app;
+
+-- A row is a turn's right to system mode. It repeats the code and the input, since the
+-- restricted role can change those in turns, and RESTRICT keeps that role from giving the
+-- id to another turn.
+CREATE TABLE writegate.service_ticks (
+	turn    uuid NOT NULL,
+	tenant  text NOT NULL,
+	name    text NOT NULL,
+	version integer NOT NULL,
+	input   text NOT NULL,
+	CONSTRAINT service_ticks_pkey PRIMARY KEY (turn, tenant),
+	CONSTRAINT service_ticks_turn_tenant_fkey FOREIGN KEY (turn, tenant) REFERENCES writegate.turns(id, tenant) ON UPDATE RESTRICT ON DELETE CASCADE
+);
+ALTER TABLE writegate.service_ticks ENABLE ROW LEVEL SECURITY;
+CREATE POLICY writegate_owner ON writegate.service_ticks TO owner USING (true);
+CREATE POLICY writegate_tenant ON writegate.service_ticks USING (tenant = writegate.current_tenant());
 
 CREATE TABLE writegate.sessions (
 	id            text NOT NULL,
@@ -340,6 +432,39 @@ CREATE POLICY writegate_owner ON writegate.turn_claims TO owner USING (true);
 CREATE POLICY writegate_tenant ON writegate.turn_claims USING (tenant = writegate.current_tenant());
 GRANT DELETE, SELECT, UPDATE ON writegate.turn_claims TO app;
 
+-- Finds an effect by its key. correction is a later confirmation's result, kept in case
+-- the first turns out not to decode.
+CREATE TABLE writegate.turn_effects (
+	key        text NOT NULL,
+	tenant     text NOT NULL,
+	turn       uuid NOT NULL,
+	step       text NOT NULL,
+	confirmed  boolean NOT NULL DEFAULT false,
+	correction text,
+	CONSTRAINT turn_effects_pkey PRIMARY KEY (key, tenant),
+	CONSTRAINT turn_effects_turn_tenant_fkey FOREIGN KEY (turn, tenant) REFERENCES writegate.turns(id, tenant) ON DELETE CASCADE
+);
+CREATE INDEX turn_effects_turn ON writegate.turn_effects (turn);
+ALTER TABLE writegate.turn_effects ENABLE ROW LEVEL SECURITY;
+CREATE POLICY writegate_owner ON writegate.turn_effects TO owner USING (true);
+CREATE POLICY writegate_tenant ON writegate.turn_effects USING (tenant = writegate.current_tenant());
+GRANT INSERT, SELECT, UPDATE ON writegate.turn_effects TO app;
+
+-- The step that a turn has been in for a while. A row counts only while its claim lives.
+CREATE TABLE writegate.turn_slow_steps (
+	turn       uuid NOT NULL,
+	tenant     text NOT NULL,
+	claim      uuid NOT NULL,
+	step       text NOT NULL,
+	started_at timestamptz NOT NULL,
+	CONSTRAINT turn_slow_steps_pkey PRIMARY KEY (turn, tenant),
+	CONSTRAINT turn_slow_steps_turn_tenant_fkey FOREIGN KEY (turn, tenant) REFERENCES writegate.turns(id, tenant) ON DELETE CASCADE
+);
+ALTER TABLE writegate.turn_slow_steps ENABLE ROW LEVEL SECURITY;
+CREATE POLICY writegate_owner ON writegate.turn_slow_steps TO owner USING (true);
+CREATE POLICY writegate_tenant ON writegate.turn_slow_steps USING (tenant = writegate.current_tenant());
+GRANT INSERT, SELECT, UPDATE ON writegate.turn_slow_steps TO app;
+
 -- The rows of kind 'effect' are the ledger. stray is 1 for one that a diverged
 -- replay passed by, and 2 once an operator has excused that.
 CREATE TABLE writegate.turn_steps (
@@ -361,6 +486,26 @@ ALTER TABLE writegate.turn_steps ENABLE ROW LEVEL SECURITY;
 CREATE POLICY writegate_owner ON writegate.turn_steps TO owner USING (true);
 CREATE POLICY writegate_tenant ON writegate.turn_steps USING (tenant = writegate.current_tenant());
 GRANT INSERT, SELECT, UPDATE ON writegate.turn_steps TO app;
+
+-- Where each branch stopped when its turn was last released. unread marks an effect whose
+-- result the code could not decode. until ends a pause, or else is the time of the release.
+CREATE TABLE writegate.turn_stops (
+	turn     uuid NOT NULL,
+	tenant   text NOT NULL,
+	step     text NOT NULL,
+	state    text NOT NULL,
+	reason   text NOT NULL,
+	error    text NOT NULL,
+	failures integer NOT NULL,
+	unread   boolean NOT NULL,
+	until    timestamptz NOT NULL,
+	CONSTRAINT turn_stops_pkey PRIMARY KEY (turn, tenant, step),
+	CONSTRAINT turn_stops_turn_tenant_fkey FOREIGN KEY (turn, tenant) REFERENCES writegate.turns(id, tenant) ON DELETE CASCADE
+);
+ALTER TABLE writegate.turn_stops ENABLE ROW LEVEL SECURITY;
+CREATE POLICY writegate_owner ON writegate.turn_stops TO owner USING (true);
+CREATE POLICY writegate_tenant ON writegate.turn_stops USING (tenant = writegate.current_tenant());
+GRANT DELETE, INSERT, SELECT ON writegate.turn_stops TO app;
 
 -- lane is what a pending or waiting turn waits for: 'ready' for a worker, 'timer'
 -- for due_at, 'behind' for its order key. Each lane has its own index, so that
@@ -743,6 +888,48 @@ BEGIN
 END $function$;
 GRANT EXECUTE ON FUNCTION writegate.begin_step TO app;
 
+-- change_stops is change_turn that also knows the turn's stops.
+CREATE FUNCTION writegate.change_stops(p_tenant text, p_turn uuid, p_op text, p_step text, p_result text, p_audit text[]) RETURNS text
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+	t record := writegate.lock_turn(p_tenant, p_turn, p_op = 'cancel');
+	stop writegate.turn_stops;
+BEGIN
+	SELECT * INTO stop FROM writegate.turn_stops
+	WHERE turn = p_turn AND tenant = p_tenant AND step = p_step AND t.state NOT IN ('done', 'failed', 'cancelled');
+	IF p_op = 'sent' AND stop.unread AND t.state <> 'running' THEN
+		PERFORM writegate.correct_effect(p_tenant, p_turn, p_step, p_result);
+		PERFORM writegate.ready_turn(p_tenant, p_turn);
+	ELSIF p_op IN ('sent', 'resend', 'skip') AND stop.state = 'in_doubt'
+		AND EXISTS (SELECT FROM writegate.turn_steps WHERE turn = p_turn AND tenant = p_tenant AND name = p_step AND state = 'open')
+		-- The turn may have run since. An attempt that it has begun is not the one in doubt.
+		AND (SELECT bool_or(outcome IN ('unreported', 'unknown') AND NOT waived) AND max(created_at) <= stop.until
+			FROM writegate.turn_attempts WHERE turn = p_turn AND tenant = p_tenant AND step = p_step)
+	THEN
+		IF p_op = 'resend' THEN
+			UPDATE writegate.turn_attempts SET waived = true WHERE turn = p_turn AND tenant = p_tenant AND step = p_step;
+		ELSE
+			PERFORM writegate.put_step(p_tenant, p_turn, ARRAY[p_step, 'effect', CASE p_op WHEN 'sent' THEN 'done' ELSE 'skipped' END, p_result, '', '', '']);
+		END IF;
+		DELETE FROM writegate.turn_stops WHERE turn = p_turn AND tenant = p_tenant AND step = p_step;
+		PERFORM writegate.wake_turn(p_tenant, p_turn);
+	ELSE
+		IF p_op = 'retry' AND t.state IN ('parked', 'failed') AND p_step IN ('', t.step) THEN
+			FOR stop IN DELETE FROM writegate.turn_stops WHERE turn = p_turn AND tenant = p_tenant AND state = t.state RETURNING * LOOP
+				UPDATE writegate.turn_steps SET state = CASE state WHEN 'failed' THEN 'open' ELSE 'done' END
+				WHERE turn = p_turn AND tenant = p_tenant AND name = stop.step AND state = CASE t.state WHEN 'failed' THEN 'failed' ELSE 'unstored' END;
+				UPDATE writegate.turn_attempts SET waived = true
+				WHERE turn = p_turn AND tenant = p_tenant AND step = stop.step AND (stop.reason = 'attempts' OR t.state = 'failed');
+			END LOOP;
+		END IF;
+		RETURN writegate.change_turn(p_tenant, p_turn, p_op, p_step, p_result, p_audit);
+	END IF;
+	INSERT INTO writegate.audit (tenant, request_id, action, actor_kind, actor_id, resource_type, resource_id, outcome, code, changes, address_hash)
+	VALUES (p_tenant, p_audit[1], p_audit[2], p_audit[3], p_audit[4], p_audit[5], p_audit[6], p_audit[7], p_audit[8], p_audit[9], p_audit[10]);
+	RETURN '';
+END $$;
+GRANT EXECUTE ON FUNCTION writegate.change_stops TO app;
+
 CREATE OR REPLACE FUNCTION writegate.change_turn(p_tenant text, p_turn uuid, p_op text, p_step text, p_result text, p_audit text[])
  RETURNS text
  LANGUAGE plpgsql
@@ -991,6 +1178,53 @@ BEGIN
 END $function$;
 GRANT EXECUTE ON FUNCTION writegate.commit_step TO app;
 
+CREATE FUNCTION writegate.confirm_effect(p_tenant text, p_turn uuid, p_key text, p_result text) RETURNS text
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+	entered text := current_setting('writegate.tenant', true);
+	t record := writegate.lock_turn(p_tenant, p_turn, false);
+	e writegate.turn_effects;
+	s writegate.turn_steps;
+	stop writegate.turn_stops;
+	resting boolean := t.state IN ('pending', 'waiting', 'in_doubt', 'parked');
+BEGIN
+	SELECT * INTO e FROM writegate.turn_effects WHERE key = p_key AND tenant = p_tenant;
+	SELECT * INTO s FROM writegate.turn_steps WHERE turn = p_turn AND tenant = p_tenant AND name = e.step;
+	SELECT * INTO stop FROM writegate.turn_stops WHERE turn = p_turn AND tenant = p_tenant AND step = e.step;
+	IF s.state = 'open' THEN
+		PERFORM writegate.put_step(p_tenant, p_turn, ARRAY[s.name, 'effect', 'done', p_result, '', '', '']);
+		UPDATE writegate.turn_effects SET confirmed = true WHERE key = p_key AND tenant = p_tenant;
+		IF t.state = 'parked' AND t.reason = 'attempts' AND t.step = s.name THEN
+			PERFORM writegate.ready_turn(p_tenant, p_turn);
+		ELSIF t.step = s.name OR stop.step IS NOT NULL THEN
+			PERFORM writegate.wake_turn(p_tenant, p_turn);
+		END IF;
+	ELSIF s.result = p_result THEN
+		NULL;
+	ELSIF stop.unread AND resting THEN
+		PERFORM writegate.correct_effect(p_tenant, p_turn, s.name, p_result);
+		UPDATE writegate.turn_effects SET confirmed = true WHERE key = p_key AND tenant = p_tenant;
+		PERFORM writegate.ready_turn(p_tenant, p_turn);
+	ELSIF e.confirmed OR stop.unread OR s.state = 'unstored' THEN
+		UPDATE writegate.turn_effects SET correction = p_result WHERE key = p_key AND tenant = p_tenant;
+	END IF;
+	PERFORM set_config('writegate.tenant', coalesce(entered, ''), true);
+	RETURN CASE WHEN s.name IS NULL THEN 'missing' ELSE '' END;
+END $$;
+GRANT EXECUTE ON FUNCTION writegate.confirm_effect TO app;
+
+CREATE FUNCTION writegate.correct_effect(p_tenant text, p_turn uuid, p_step text, p_result text) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+	effect_key text;
+BEGIN
+	UPDATE writegate.turn_steps SET state = 'done', result = p_result, error = '' WHERE turn = p_turn AND tenant = p_tenant AND name = p_step
+	RETURNING key INTO effect_key;
+	UPDATE writegate.turn_effects SET correction = NULL WHERE key = effect_key AND tenant = p_tenant;
+	DELETE FROM writegate.turn_stops WHERE turn = p_turn AND tenant = p_tenant AND step = p_step;
+END $$;
+GRANT EXECUTE ON FUNCTION writegate.correct_effect TO app;
+
 -- After a local setting ends it reads as '', which must match no row.
 CREATE FUNCTION writegate.current_tenant() RETURNS text
 LANGUAGE sql STABLE PARALLEL SAFE
@@ -1093,6 +1327,32 @@ BEGIN
 	END;
 END $function$;
 GRANT EXECUTE ON FUNCTION writegate.fate TO app;
+
+-- find_effect returns the id of an effect's turn, or ''. An intent from before this migration
+-- has no row in turn_effects, since filling it would hold the migration's locks too long. It
+-- is looked for in the tenant's turns of that time which are unfinished, or were a day ago.
+CREATE FUNCTION writegate.find_effect(p_tenant text, p_key text) RETURNS text
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+	entered text := current_setting('writegate.tenant', true);
+	ignored text := set_config('writegate.tenant', p_tenant, true);
+	found_in uuid := (SELECT turn FROM writegate.turn_effects WHERE key = p_key AND tenant = p_tenant);
+	first_new bigint;
+	found_as text;
+BEGIN
+	IF found_in IS NULL THEN
+		SELECT seq INTO first_new FROM writegate.turns WHERE tenant = p_tenant AND seq > 0
+			AND created_at > (SELECT applied_at + interval '10 minutes' FROM writegate.migrations WHERE version = 2) ORDER BY seq LIMIT 1;
+		SELECT t.id, s.name INTO found_in, found_as FROM writegate.turns t, LATERAL (
+			SELECT name FROM writegate.turn_steps WHERE turn = t.id AND tenant = p_tenant AND kind = 'effect' AND key = p_key LIMIT 1) s
+		WHERE t.tenant = p_tenant AND t.seq > 0 AND t.seq < coalesce(first_new, 9223372036854775807)
+			AND coalesce(t.finished_at, 'infinity') > now() - interval '1 day' LIMIT 1;
+		INSERT INTO writegate.turn_effects (key, tenant, turn, step) SELECT p_key, p_tenant, found_in, found_as WHERE found_in IS NOT NULL ON CONFLICT DO NOTHING;
+	END IF;
+	ignored := set_config('writegate.tenant', coalesce(entered, ''), true);
+	RETURN coalesce(found_in::text, '');
+END $$;
+GRANT EXECUTE ON FUNCTION writegate.find_effect TO app;
 
 -- finish raises unless the claim is still held, so the COMMIT behind it fails.
 -- It uses upserts because an UPDATE's search takes predicate locks, which under
@@ -1400,6 +1660,31 @@ LANGUAGE sql IMMUTABLE
 RETURN n * interval '1 microsecond';
 GRANT EXECUTE ON FUNCTION writegate.micros TO app;
 
+-- move_schedule is the owner's, and waits for no lock. p_tick is NULL, or one turn for start_turns.
+CREATE FUNCTION writegate.move_schedule(p_tenant text, p_name text, p_key text, p_stamp uuid,
+	p_next bigint, p_due bigint, p_missed bigint, p_problem text, p_tick text[])
+RETURNS boolean LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+	tick uuid := p_tick[1][1];
+	stored text;
+BEGIN
+	PERFORM FROM writegate.schedules WHERE tenant = p_tenant AND name = p_name AND key = p_key AND stamp = p_stamp FOR UPDATE SKIP LOCKED;
+	IF NOT FOUND THEN
+		RETURN false;
+	END IF;
+	UPDATE writegate.schedules SET stamp = DEFAULT, next_tick = p_next, due = p_due, missed = p_missed, problem = p_problem,
+		last_turn = coalesce(tick, last_turn)
+	WHERE tenant = p_tenant AND name = p_name AND key = p_key RETURNING input INTO stored;
+	IF tick IS NOT NULL AND p_tenant = '' THEN
+		PERFORM writegate.start_turns('(none)', p_tick);
+		INSERT INTO writegate.service_ticks VALUES (tick, '(none)', p_name, p_tick[1][3]::integer, p_tick[1][4]);
+	ELSIF tick IS NOT NULL THEN
+		p_tick[1][4] := stored;
+		PERFORM writegate.start_turns(p_tenant, p_tick);
+	END IF;
+	RETURN true;
+END $$;
+
 -- Whether a table has FORCE, and nobody would reach more rows without it. Even then it
 -- makes the owner's pg_dump and COPY FROM fail, and hides the rows from a new owner.
 CREATE FUNCTION writegate.needlessly_forced(relation regclass) RETURNS boolean
@@ -1616,15 +1901,30 @@ BEGIN
 	RETURN false;
 END $$;
 
--- put_step adds a step, or replaces an open one of its kind. p_step is name, kind,
--- state, result, error, key, and the time left or ''.
+-- A step that was open keeps the time of its settlement in due_at, which no node otherwise
+-- reads after that; a new column would need a lock that waits for every reader. A signal's
+-- time goes to created_at too, since older rows have their deadline in due_at.
+--
+-- A branch's Await that has its signal holds that signal's name in key, and no copy of the value.
 CREATE FUNCTION writegate.put_step(p_tenant text, p_turn uuid, p_step text[]) RETURNS text
 LANGUAGE plpgsql AS $$
+DECLARE
+	moment timestamptz := clock_timestamp();
 BEGIN
+	IF p_step[2] = 'await' AND strpos(p_step[1], chr(31)) > 0 THEN
+		INSERT INTO writegate.turn_steps (turn, tenant, name, kind, state, result, error, key)
+		SELECT turn, tenant, p_step[1], kind, state, '', '', s.name FROM unnest(writegate.signal_names(p_step[1])) WITH ORDINALITY n (name, place), LATERAL (
+			SELECT * FROM writegate.turn_steps WHERE turn = p_turn AND tenant = p_tenant AND name = n.name LIMIT 1) s
+		WHERE kind = 'await' AND state = 'done' ORDER BY place LIMIT 1 ON CONFLICT DO NOTHING;
+		IF FOUND THEN
+			RETURN 'stale';
+		END IF;
+	END IF;
 	INSERT INTO writegate.turn_steps AS s (turn, tenant, name, kind, state, result, error, key, due_at)
-	VALUES (p_turn, p_tenant, p_step[1], p_step[2], p_step[3], p_step[4], p_step[5], p_step[6],
-		clock_timestamp() + writegate.micros(nullif(p_step[7], '')::bigint))
-	ON CONFLICT (turn, tenant, name) DO UPDATE SET state = excluded.state, result = excluded.result, error = excluded.error
+	VALUES (p_turn, p_tenant, p_step[1], p_step[2], p_step[3], p_step[4], p_step[5], p_step[6], moment + writegate.micros(nullif(p_step[7], '')::bigint))
+	ON CONFLICT (turn, tenant, name) DO UPDATE SET state = excluded.state, result = excluded.result, error = excluded.error,
+		due_at = CASE WHEN excluded.state = 'open' THEN s.due_at ELSE moment END,
+		created_at = CASE WHEN s.kind = 'await' AND excluded.state = 'done' THEN moment ELSE s.created_at END
 	WHERE s.state = 'open' AND s.kind = excluded.kind;
 	RETURN CASE WHEN FOUND THEN '' ELSE 'stale' END;
 END $$;
@@ -1656,6 +1956,21 @@ BEGIN
 END $$;
 GRANT EXECUTE ON FUNCTION writegate.read_channels TO app;
 
+CREATE FUNCTION writegate.read_live(p_tenants text[], p_channels text[], p_after bigint, p_to bigint)
+RETURNS TABLE (asked integer, tick bigint, events text)
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+	m record;
+	ignored text;
+BEGIN
+	FOR m IN SELECT * FROM unnest(p_tenants, p_channels) WITH ORDINALITY list (tenant, channel, n) LOOP
+		ignored := set_config('writegate.tenant', m.tenant, true);
+		RETURN QUERY SELECT m.n::integer - 1, e.tick, e.events FROM writegate.live_events e
+		WHERE e.tenant = m.tenant AND e.channel = m.channel AND e.tick > p_after AND e.tick <= p_to ORDER BY e.tick;
+	END LOOP;
+END $$;
+GRANT EXECUTE ON FUNCTION writegate.read_live TO app;
+
 CREATE FUNCTION writegate.ready_turn(p_tenant text, p_turn uuid) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -1665,12 +1980,8 @@ BEGIN
 END $$;
 GRANT EXECUTE ON FUNCTION writegate.ready_turn TO app;
 
-CREATE OR REPLACE FUNCTION writegate.record_intent(p_tenant text, p_turn uuid, p_claim uuid, p_step text[], p_number integer, p_limit bigint)
- RETURNS text
- LANGUAGE plpgsql
- SET enable_seqscan TO 'off'
- SET jit TO 'off'
-AS $function$
+CREATE FUNCTION writegate.record_intent(p_tenant text, p_turn uuid, p_claim uuid, p_step text[], p_number integer, p_limit bigint) RETURNS text
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 DECLARE
 	refusal text := writegate.save_step(p_tenant, p_turn, p_claim, p_step);
 BEGIN
@@ -1681,18 +1992,15 @@ BEGIN
 	IF current_setting('synchronous_commit') = 'off' THEN
 		PERFORM set_config('synchronous_commit', 'on', true);
 	END IF;
+	INSERT INTO writegate.turn_effects (key, tenant, turn, step) VALUES (p_step[6], p_tenant, p_turn, p_step[1]) ON CONFLICT DO NOTHING;
 	INSERT INTO writegate.turn_attempts (turn, tenant, step, number, claim, until)
 	VALUES (p_turn, p_tenant, p_step[1], p_number, p_claim, clock_timestamp() + writegate.micros(p_limit)) ON CONFLICT DO NOTHING;
 	RETURN CASE WHEN FOUND THEN '' ELSE 'stale' END;
-END $function$;
+END $$;
 GRANT EXECUTE ON FUNCTION writegate.record_intent TO app;
 
-CREATE OR REPLACE FUNCTION writegate.record_outcome(p_tenant text, p_turn uuid, p_claim uuid, p_step text[], p_number integer, p_outcome text, p_pause bigint)
- RETURNS text
- LANGUAGE plpgsql
- SET enable_seqscan TO 'off'
- SET jit TO 'off'
-AS $function$
+CREATE FUNCTION writegate.record_outcome(p_tenant text, p_turn uuid, p_claim uuid, p_step text[], p_number integer, p_outcome text, p_pause bigint)
+RETURNS text LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 DECLARE
 	t record := writegate.lock_turn(p_tenant, p_turn, false);
 BEGIN
@@ -1702,11 +2010,12 @@ BEGIN
 	IF NOT FOUND THEN
 		RETURN 'stale';
 	END IF;
-	IF t.state IN ('waiting', 'in_doubt') AND t.step = p_step[1] THEN
-		PERFORM writegate.ready_turn(p_tenant, p_turn);
+	IF t.state <> 'running' THEN
+		PERFORM writegate.wake_turn(p_tenant, p_turn) WHERE t.state IN ('waiting', 'in_doubt') AND t.step = p_step[1] OR EXISTS (
+			SELECT FROM writegate.turn_stops WHERE turn = p_turn AND tenant = p_tenant AND step = p_step[1] AND state IN ('waiting', 'in_doubt'));
 	END IF;
 	RETURN CASE WHEN p_outcome = 'sent' THEN writegate.put_step(p_tenant, p_turn, p_step) ELSE '' END;
-END $function$;
+END $$;
 GRANT EXECUTE ON FUNCTION writegate.record_outcome TO app;
 
 -- The gate declares a WITH HOLD cursor over this and closes it just before its
@@ -1751,6 +2060,56 @@ BEGIN
 END $function$;
 GRANT EXECUTE ON FUNCTION writegate.release TO app;
 
+-- release_stops is release_turn that also replaces the turn's stops. Each row of p_stops is
+-- step, state, reason, error, failures, unread and the pause that is left.
+CREATE FUNCTION writegate.release_stops(p_tenant text, p_turn uuid, p_claim uuid,
+	p_state text, p_reason text, p_delay bigint, p_step text, p_error text, p_result text, p_failures integer, p_strays text[], p_stops text[])
+RETURNS text LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+	t record := writegate.lock_turn(p_tenant, p_turn, p_state IN ('done', 'failed'));
+	moment timestamptz := clock_timestamp();
+	overtaken boolean := false;
+	stop text[];
+	s record;
+	corrected text;
+BEGIN
+	IF t.claim IS DISTINCT FROM p_claim THEN
+		RETURN 'lost';
+	END IF;
+	DELETE FROM writegate.turn_stops WHERE turn = p_turn AND tenant = p_tenant;
+	IF cardinality(p_stops) > 0 THEN
+		FOREACH stop SLICE 1 IN ARRAY p_stops LOOP
+			INSERT INTO writegate.turn_stops
+			VALUES (p_turn, p_tenant, stop[1], stop[2], stop[3], stop[4], stop[5]::integer, stop[6]::boolean, moment + writegate.micros(stop[7]::bigint));
+			-- What settled a step while the turn was running woke nobody.
+			CONTINUE WHEN overtaken OR p_state = 'failed' OR p_state = 'parked' AND stop[2] <> 'parked';
+			SELECT kind, state, key INTO s FROM writegate.turn_steps WHERE turn = p_turn AND tenant = p_tenant AND name = stop[1];
+			IF stop[6]::boolean THEN
+				SELECT correction INTO corrected FROM writegate.turn_effects WHERE key = s.key AND tenant = p_tenant;
+				overtaken := corrected IS NOT NULL;
+				PERFORM writegate.correct_effect(p_tenant, p_turn, stop[1], corrected) WHERE overtaken;
+			ELSIF stop[2] NOT IN ('waiting', 'in_doubt') THEN
+				overtaken := coalesce(s.kind = 'effect' AND s.state <> 'open' AND stop[3] IN ('', 'attempts'), false);
+			ELSIF s.state = 'open' AND s.kind = 'effect' THEN
+				overtaken := NOT EXISTS (SELECT FROM writegate.turn_attempts
+					WHERE turn = p_turn AND tenant = p_tenant AND step = stop[1] AND outcome IN ('unreported', 'unknown') AND NOT waived);
+			ELSE
+				overtaken := s.state IS DISTINCT FROM 'open';
+			END IF;
+		END LOOP;
+	END IF;
+	IF overtaken THEN
+		RETURN writegate.release_turn(p_tenant, p_turn, p_claim, 'pending', '', 0, p_step, '', '', 0, NULL);
+	END IF;
+	PERFORM writegate.release_turn(p_tenant, p_turn, p_claim, p_state, p_reason, p_delay, p_step, p_error, p_result, p_failures, p_strays);
+	IF p_state = 'in_doubt' AND p_delay > 0 THEN
+		-- One branch's doubt does not stop the others' timers.
+		UPDATE writegate.turns SET lane = 'timer', due_at = moment + writegate.micros(p_delay) WHERE id = p_turn AND tenant = p_tenant AND state = p_state;
+	END IF;
+	RETURN '';
+END $$;
+GRANT EXECUTE ON FUNCTION writegate.release_stops TO app;
+
 CREATE OR REPLACE FUNCTION writegate.release_turn(p_tenant text, p_turn uuid, p_claim uuid, p_state text, p_reason text, p_delay bigint, p_step text, p_error text, p_result text, p_failures integer, p_strays text[])
  RETURNS text
  LANGUAGE plpgsql
@@ -1786,6 +2145,18 @@ BEGIN
 	RETURN '';
 END $function$;
 GRANT EXECUTE ON FUNCTION writegate.release_turn TO app;
+
+CREATE FUNCTION writegate.remove_schedule(p_tenant text, p_name text, p_key text) RETURNS boolean
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+	entered text := current_setting('writegate.tenant', true);
+	ignored text := set_config('writegate.tenant', p_tenant, true);
+BEGIN
+	DELETE FROM writegate.schedules WHERE tenant = p_tenant AND name = p_name AND key = p_key;
+	ignored := set_config('writegate.tenant', coalesce(entered, ''), true);
+	RETURN FOUND;
+END $$;
+GRANT EXECUTE ON FUNCTION writegate.remove_schedule TO app;
 
 -- renew locks none of the claim's rows, so it never waits for a commit.
 CREATE OR REPLACE FUNCTION writegate.renew(p_tenant text, p_claim uuid, p_key bytea, p_lease_key bytea, p_life bigint, p_lease_life bigint)
@@ -1868,6 +2239,12 @@ BEGIN
 END $function$;
 GRANT EXECUTE ON FUNCTION writegate.save_step TO app;
 
+CREATE FUNCTION writegate.schedule_time(p_at timestamptz) RETURNS bigint
+LANGUAGE sql STABLE AS $$
+	SELECT floor(extract(epoch FROM p_at - (SELECT min(epoch_at) FROM writegate.schedule_clock)) * 1000)::bigint
+$$;
+GRANT EXECUTE ON FUNCTION writegate.schedule_time TO app;
+
 -- Whether a role that sets no tenant is left without a policy that shows it rows.
 CREATE FUNCTION writegate.sees_no_rows(relation regclass, reader oid) RETURNS boolean
 LANGUAGE sql STABLE AS $$
@@ -1881,6 +2258,23 @@ LANGUAGE sql STABLE AS $$
 	FROM pg_class c, pg_roles r WHERE c.oid = relation AND r.oid = reader
 $$;
 GRANT EXECUTE ON FUNCTION writegate.sees_no_rows TO app;
+
+CREATE FUNCTION writegate.set_schedule(p_tenant text, p_name text, p_key text, p_cron text, p_zone text, p_catch_up integer, p_input text, p_first bigint)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+	entered text := current_setting('writegate.tenant', true);
+	ignored text := set_config('writegate.tenant', p_tenant, true);
+BEGIN
+	INSERT INTO writegate.schedules AS s (tenant, name, key, cron, zone, catch_up, input, next_tick, due)
+	VALUES (p_tenant, p_name, p_key, p_cron, p_zone, p_catch_up, p_input, p_first, p_first)
+	ON CONFLICT (tenant, name, key) DO UPDATE
+	SET cron = p_cron, zone = p_zone, catch_up = p_catch_up, input = p_input, stamp = excluded.stamp, problem = '',
+		next_tick = CASE WHEN (s.cron, s.zone) = (p_cron, p_zone) THEN s.next_tick ELSE p_first END,
+		due = CASE WHEN (s.cron, s.zone) = (p_cron, p_zone) THEN s.next_tick ELSE p_first END
+	WHERE (s.cron, s.zone, s.catch_up, s.input) <> (p_cron, p_zone, p_catch_up, p_input);
+	ignored := set_config('writegate.tenant', coalesce(entered, ''), true);
+END $$;
+GRANT EXECUTE ON FUNCTION writegate.set_schedule TO app;
 
 -- set_up prepares an action's transaction. The tag comes before the lock, so
 -- that a takeover also finds a claim that is still waiting.
@@ -1961,38 +2355,54 @@ LANGUAGE sql STABLE AS $$
 $$;
 GRANT EXECUTE ON FUNCTION writegate.shut_out_readers TO app;
 
-CREATE OR REPLACE FUNCTION writegate.signal_turn(p_tenant text, p_turn uuid, p_step text[], p_max_steps integer, p_max_bytes integer)
- RETURNS text
- LANGUAGE plpgsql
- SET enable_seqscan TO 'off'
- SET jit TO 'off'
-AS $function$
+-- The names of the signals that reach a branch's Await: its path as people write it, and its own name.
+CREATE FUNCTION writegate.signal_names(p_step text) RETURNS text[]
+LANGUAGE sql IMMUTABLE
+RETURN ARRAY[replace(p_step, chr(31), '/'), split_part(p_step, chr(31), -1)];
+GRANT EXECUTE ON FUNCTION writegate.signal_names TO app;
+
+CREATE FUNCTION writegate.signal_turn(p_tenant text, p_turn uuid, p_step text[], p_max_steps integer, p_max_bytes integer) RETURNS text
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 DECLARE
 	entered text := current_setting('writegate.tenant', true);
 	t record := writegate.lock_turn(p_tenant, p_turn, false);
+	moment timestamptz := clock_timestamp();
 	refusal text := '';
+	s record;
 BEGIN
+	SELECT count(*) FILTER (WHERE name = p_step[1] AND kind = 'await' AND result = p_step[4]) > 0 AS repeated,
+		count(*) FILTER (WHERE name <> p_step[1]) AS others, coalesce(sum(octet_length(result)), 0) AS size,
+		-- No worker has noticed yet, but a deadline must not depend on how busy they are.
+		count(*) FILTER (WHERE name = p_step[1] AND state = 'open' AND due_at <= moment) > 0 AS late,
+		count(*) FILTER (WHERE addressed) > 0 AS addressed,
+		array_agg(name) FILTER (WHERE addressed AND state = 'open' AND coalesce(due_at > moment, true)) AS waiting
+	INTO s FROM (
+		SELECT *, kind = 'await' AND p_step[1] = ANY (writegate.signal_names(name)) AS addressed
+		FROM writegate.turn_steps WHERE turn = p_turn AND tenant = p_tenant) steps;
 	IF t.state IS NULL THEN
 		refusal := 'missing';
-	ELSIF EXISTS (SELECT FROM writegate.turn_steps WHERE turn = p_turn AND tenant = p_tenant AND name = p_step[1] AND kind = 'await' AND result = p_step[4]) THEN
+	ELSIF s.repeated THEN
 		NULL;
 	ELSIF t.state IN ('done', 'failed', 'cancelled') THEN
 		refusal := 'it is ' || t.state;
-	ELSIF (SELECT count(*) FROM writegate.turn_steps WHERE turn = p_turn AND tenant = p_tenant AND name <> p_step[1]) >= p_max_steps THEN
+	ELSIF s.others >= p_max_steps THEN
 		refusal := 'it has too many steps';
-	ELSIF (SELECT sum(octet_length(result)) FROM writegate.turn_steps WHERE turn = p_turn AND tenant = p_tenant) + octet_length(p_step[4]) > p_max_bytes THEN
+	ELSIF s.size + octet_length(p_step[4]) > p_max_bytes THEN
 		refusal := 'the signal takes its results over the limit of 64 MiB';
-	ELSIF EXISTS (SELECT FROM writegate.turn_steps WHERE turn = p_turn AND tenant = p_tenant AND name = p_step[1] AND state = 'open' AND due_at <= clock_timestamp()) THEN
-		-- No worker has noticed yet, but a deadline must not depend on how busy they are.
+	ELSIF s.late THEN
 		refusal := 'that step has timed out';
-	ELSIF writegate.put_step(p_tenant, p_turn, p_step) <> '' THEN
+	ELSIF (CASE WHEN s.addressed AND s.waiting IS NULL THEN 'stale' ELSE writegate.put_step(p_tenant, p_turn, p_step) END) <> '' THEN
 		refusal := 'that step has had another signal, has timed out, or is no Await';
-	ELSIF t.state = 'waiting' AND t.step = p_step[1] THEN
-		PERFORM writegate.ready_turn(p_tenant, p_turn);
+	ELSIF s.waiting IS NOT NULL THEN
+		UPDATE writegate.turn_steps SET state = 'done', key = p_step[1], created_at = moment, due_at = moment
+		WHERE turn = p_turn AND tenant = p_tenant AND name = ANY (s.waiting) AND state = 'open';
+		IF FOUND OR t.state = 'waiting' AND t.step = p_step[1] THEN
+			PERFORM writegate.wake_turn(p_tenant, p_turn);
+		END IF;
 	END IF;
 	PERFORM set_config('writegate.tenant', coalesce(entered, ''), true);
 	RETURN refusal;
-END $function$;
+END $$;
 GRANT EXECUTE ON FUNCTION writegate.signal_turn TO app;
 
 CREATE FUNCTION writegate.spend(p_tenant text, p_key bytea, p_limit bigint, p_window bigint,
@@ -2156,6 +2566,15 @@ EXCEPTION WHEN lock_not_available OR deadlock_detected OR undefined_table THEN
 	RETURN false;
 END $$;
 
+-- wake_turn readies a turn that waits, is in doubt or backs off. The caller has locked it.
+CREATE FUNCTION writegate.wake_turn(p_tenant text, p_turn uuid) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+	PERFORM writegate.ready_turn(p_tenant, p_turn) FROM writegate.turns
+	WHERE id = p_turn AND tenant = p_tenant AND (state IN ('waiting', 'in_doubt') OR coalesce(lane, '') = 'timer');
+END $$;
+GRANT EXECUTE ON FUNCTION writegate.wake_turn TO app;
+
 -- wake_turns readies the turns whose claims have run out or whose time has come,
 -- and reports whether there are more. It waits for no lock.
 CREATE FUNCTION writegate.wake_turns() RETURNS boolean
@@ -2240,3 +2659,26 @@ BEGIN
 	)
 	SELECT array_agg(tenant), array_agg(due_at) INTO tenants, dues FROM firsts WHERE due_at IS NOT NULL;
 END $$;
+
+-- The lock makes ticks commit in their order. Its holder has sent its COMMIT in the same
+-- flight. Like read_live, this enters each tenant in turn, so the restricted role can call it.
+CREATE FUNCTION writegate.write_live(p_tenants text[], p_channels text[], p_events text[], p_keys bigint[], p_life bigint) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+	expiry timestamptz := clock_timestamp() + writegate.micros(p_life);
+	next_tick bigint;
+	size integer := 0;
+	m record;
+	ignored text;
+BEGIN
+	PERFORM set_config('synchronous_commit', 'off', true);
+	PERFORM pg_advisory_xact_lock(hashtextextended('writegate live writegate', 0));
+	SELECT coalesce(max(tick), 0) + 1 INTO next_tick FROM writegate.live_ticks;
+	FOR m IN SELECT * FROM unnest(p_tenants, p_channels, p_events) list (tenant, channel, events) LOOP
+		ignored := set_config('writegate.tenant', m.tenant, true);
+		INSERT INTO writegate.live_events VALUES (m.tenant, m.channel, next_tick, expiry, m.events);
+		size := size + octet_length(m.events);
+	END LOOP;
+	INSERT INTO writegate.live_ticks VALUES (next_tick, p_keys, size, expiry);
+END $$;
+GRANT EXECUTE ON FUNCTION writegate.write_live TO app;

@@ -105,6 +105,52 @@ CREATE TABLE writegate_results (
 ) strict;
 CREATE INDEX writegate_results_expiry on writegate_results (expires_at);
 
+-- The times of schedules are milliseconds since this row's, which is the Unix epoch. A
+-- test that moves the store's times back so moves the schedules' calendar forward.
+CREATE TABLE writegate_schedule_clock (epoch_at integer not null) strict;
+
+-- A row stands for the running nodes whose highest version of a turn is this one, with
+-- this schedule for the service, or with an empty cron for none.
+CREATE TABLE writegate_schedulers (
+    name     text    not null,
+    version  integer not null,
+    cron     text    not null,
+    zone     text    not null,
+    catch_up integer not null,
+    since    integer not null,
+    expires  integer not null,
+    unique (name, version, cron, zone, catch_up)
+) strict;
+
+-- The service's own schedules have the tenant ''. next_tick is the oldest tick that was
+-- neither started nor given up, and due when a node looks again.
+CREATE TABLE writegate_schedules (
+    tenant    text    not null,
+    name      text    not null,
+    key       text    not null,
+    cron      text    not null,
+    zone      text    not null,
+    catch_up  integer not null,
+    stamp     text    not null,
+    next_tick integer not null,
+    due       integer not null,
+    missed    integer not null default 0,
+    problem   text    not null default '',
+    last_turn text    not null default '',
+    input     text    not null,
+    unique (tenant, name, key)
+) strict;
+CREATE INDEX writegate_schedules_due on writegate_schedules (name, due) where tenant != '';
+CREATE INDEX writegate_schedules_of_tenant on writegate_schedules (name, tenant, due);
+
+-- A row is a turn's right to system mode, with this code and input.
+CREATE TABLE writegate_service_ticks (
+    turn    text    not null unique references writegate_turns (id) on delete cascade,
+    name    text    not null,
+    version integer not null,
+    input   text    not null
+) strict;
+
 CREATE TABLE writegate_sinks (name text primary key) strict, without rowid;
 
 -- The keys of what a tick touched, as JSON arrays.
@@ -129,6 +175,18 @@ CREATE TABLE writegate_turn_attempts (
     primary key (turn, step, number)
 ) strict, without rowid;
 
+-- Finds an effect by its key. correction is a later confirmation's result, kept in case
+-- the first turns out not to decode.
+CREATE TABLE writegate_turn_effects (
+    turn       text    not null references writegate_turns (id) on delete cascade,
+    step       text    not null,
+    key        text    not null,
+    confirmed  integer not null default 0,
+    correction text,
+    primary key (turn, step)
+) strict, without rowid;
+CREATE INDEX writegate_turn_effects_key on writegate_turn_effects (key);
+
 -- The rows of kind 'effect' are the ledger. stray is 1 for one that a diverged
 -- replay passed by, and 2 once an operator has excused that.
 CREATE TABLE writegate_turn_steps (
@@ -144,6 +202,42 @@ CREATE TABLE writegate_turn_steps (
     result     text    not null default '',
     unique (turn, name)
 ) strict;
+-- These are triggers, so that they also work for a process of the first release.
+CREATE TRIGGER writegate_effect_added after insert on writegate_turn_steps when new.kind = 'effect' begin
+    insert into writegate_turn_effects (turn, step, key) values (new.turn, new.name, new.key);
+end;
+-- A signal reaches the branches that wait under its name, or whose path it spells. Their
+-- rows hold its name in key, and no copy of the value.
+CREATE TRIGGER writegate_signal_added after insert on writegate_turn_steps
+when new.kind = 'await' and new.state = 'done' and instr(new.name, char(31)) = 0 begin
+    update writegate_turn_steps set state = 'done', key = new.name, created_at = new.created_at, due_at = new.created_at
+    where turn = new.turn and kind = 'await' and state = 'open' and coalesce(due_at > new.created_at, true)
+        and (replace(name, char(31), '/') = new.name or substr(name, -length(new.name) - 1) = char(31) || new.name);
+    update writegate_turns set state = 'pending', lane = 'ready', due_at = new.created_at, error = ''
+    where id = new.turn and changes() > 0 and (state in ('waiting', 'in_doubt') or lane = 'timer');
+end;
+CREATE TRIGGER writegate_signal_came after update of state on writegate_turn_steps
+when new.kind = 'await' and new.state = 'done' and instr(new.name, char(31)) = 0 begin
+    update writegate_turn_steps set state = 'done', key = new.name, created_at = new.created_at, due_at = new.created_at
+    where turn = new.turn and kind = 'await' and state = 'open' and coalesce(due_at > new.created_at, true)
+        and (replace(name, char(31), '/') = new.name or substr(name, -length(new.name) - 1) = char(31) || new.name);
+    update writegate_turns set state = 'pending', lane = 'ready', due_at = new.created_at, error = ''
+    where id = new.turn and changes() > 0 and (state in ('waiting', 'in_doubt') or lane = 'timer');
+end;
+
+-- Where each branch stopped when its turn was last released. unread marks an effect whose
+-- result the code could not decode. until ends a pause, or else is the time of the release.
+CREATE TABLE writegate_turn_stops (
+    turn     text    not null references writegate_turns (id) on delete cascade,
+    step     text    not null,
+    state    text    not null,
+    reason   text    not null,
+    error    text    not null,
+    failures integer not null,
+    unread   integer not null,
+    until    integer not null,
+    primary key (turn, step)
+) strict, without rowid;
 
 -- lane is what a pending or waiting turn waits for: 'ready' for a worker, 'timer'
 -- for due_at, 'behind' for its order key. Each lane has its own index, so that
@@ -211,6 +305,17 @@ CREATE TABLE writegate_leases (
     primary key (tenant, key)
 ) strict, without rowid;
 
+-- Live events are here because a step that publishes may hold the data file's write lock.
+-- Each row is a tick of its own, whose number is never used again.
+CREATE TABLE writegate_live_events (
+    tick       integer primary key autoincrement,
+    tenant     text    not null,
+    channel    text    not null,
+    expires_at integer not null,
+    events     text    not null
+) strict;
+CREATE INDEX writegate_live_events_expiry on writegate_live_events (expires_at);
+
 CREATE TABLE writegate_migrations (name text primary key, applied_at integer not null) strict;
 
 -- Reservations and leases have no index on their expiry: each call deletes its
@@ -265,6 +370,15 @@ CREATE TABLE writegate_turn_claims (
     expires_at integer not null
 ) strict, without rowid;
 CREATE INDEX writegate_turn_claims_expiry on writegate_turn_claims (expires_at);
+
+-- The step that a turn has been in for a while. It is in this file because that step
+-- may hold the other's write lock.
+CREATE TABLE writegate_turn_slow_steps (
+    claim      text    not null primary key references writegate_turn_claims on delete cascade,
+    turn       text    not null,
+    step       text    not null,
+    started_at integer not null
+) strict, without rowid;
 
 -- Encrypted values that belong to no tenant, such as OAuth tokens.
 CREATE TABLE writegate_vault (
