@@ -24,16 +24,35 @@ func (g *Gate) newDoor(secrets []string) door {
 	})
 }
 
-func (g *Gate) revokeCookie(ctx context.Context, header http.Header) error {
+// cookieSession returns nil unless the request has the cookie of a live session.
+func (g *Gate) cookieSession(ctx context.Context, header http.Header) (*store.Session, error) {
 	token := g.sessionToken(header)
 	if token == "" {
-		return nil
+		return nil, nil
 	}
 	found, err := g.store.Identify(ctx, g.sessions.Lookup(token, netip.Addr{}))
 	if err != nil || deadSession(found.Session) != "" {
-		return coded(err)
+		return nil, coded(err)
 	}
-	return g.RevokeSession(ctx, found.Session.ID)
+	return found.Session, nil
+}
+
+func (g *Gate) revokeCookie(ctx context.Context, header http.Header) error {
+	s, err := g.cookieSession(ctx, header)
+	if s == nil {
+		return err
+	}
+	return g.RevokeSession(ctx, s.ID)
+}
+
+func (g *Gate) cookieActor(ctx context.Context, header http.Header) (actor store.Actor, found bool) {
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	s, _ := g.cookieSession(ctx, header) // The refusal stands without the answer.
+	if s == nil {
+		return actor, false
+	}
+	return s.Actor, true
 }
 
 // completed also gives a refusal its status, and its fields their messages.
@@ -53,17 +72,32 @@ func completed(err error) error {
 
 // register shows the action to the console.
 func (a *action) register(authorize any) {
-	zero := a.newOutput()
 	// A stream adds checks of its own around its action, which a simulation would miss.
-	if _, ok := zero.(*typedOut[permitted]); ok {
+	if _, ok := a.newOutput().(*typedOut[permitted]); ok {
 		return
 	}
+	described := a.describe()
+	described.Authorize = authorize
+	a.gate.defined.Store([2]string{"action", a.spec.Name}, described)
+}
+
+func init() {
+	access.ActionOf = func(action any) access.Action { return action.(interface{ describe() access.Action }).describe() }
+}
+
+func (a *Action[In, Out]) describe() access.Action { return a.erased.describe() }
+
+func (a *action) describe() access.Action {
 	auth, csrf := a.spec.Authentication, a.spec.CSRF
-	a.gate.defined.Store([2]string{"action", a.spec.Name}, access.Action{
-		Name: a.spec.Name, Spec: &a.spec, Authorize: authorize, Zero: zero,
+	described := access.Action{
+		Name: a.spec.Name, Spec: &a.spec, Zero: a.newOutput(), CookieActor: a.gate.cookieActor,
 		AuthOptional: auth.optional, AuthNone: auth.none, AuthReason: auth.reason,
 		CSRFOff: csrf.off, CSRFReason: csrf.reason,
-	})
+	}
+	if a.gate.sessions != nil && !auth.none && !csrf.off {
+		described.Cookie = a.gate.cookieName()
+	}
+	return described
 }
 
 func (g *Gate) outline() access.Outline {

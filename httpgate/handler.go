@@ -9,11 +9,13 @@ package httpgate
 import (
 	"context"
 	"net/http"
+	"reflect"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/writegate/writegate"
+	"github.com/writegate/writegate/internal/access"
 	"github.com/writegate/writegate/internal/web"
 )
 
@@ -41,6 +43,7 @@ type Responder[Out any] func(w http.ResponseWriter, r *http.Request, res writega
 
 // Handler is an action as an http.Handler. Its With methods return changed copies.
 type Handler[In, Out any] struct {
+	route
 	action       *writegate.Action[In, Out]
 	authenticate Authenticator
 	decode       Decoder[In]
@@ -51,31 +54,42 @@ type Handler[In, Out any] struct {
 
 // Handle returns the handler of an action.
 func Handle[In, Out any](action *writegate.Action[In, Out]) Handler[In, Out] {
-	return Handler[In, Out]{action: action, status: http.StatusOK, path: web.PathValuesFor[In]()}
+	return Handler[In, Out]{action: action, status: http.StatusOK, path: web.PathValuesFor[In]()}.described()
+}
+
+// route lets package openapi in, without exporting a way.
+type route = access.Door[access.Route]
+
+func (h Handler[In, Out]) described() Handler[In, Out] {
+	h.route = access.NewDoor(access.Route{
+		Action: h.action, In: reflect.TypeFor[In](), Out: reflect.TypeFor[Out](), Status: h.status,
+		Authenticator: h.authenticate != nil, Decoder: h.decode != nil, Responder: h.respond != nil,
+	})
+	return h
 }
 
 // WithAuthenticator sets the application's own authenticator.
 func (h Handler[In, Out]) WithAuthenticator(a Authenticator) Handler[In, Out] {
 	h.authenticate = a
-	return h
+	return h.described()
 }
 
 // WithDecoder sets the application's own decoder.
 func (h Handler[In, Out]) WithDecoder(d Decoder[In]) Handler[In, Out] {
 	h.decode = d
-	return h
+	return h.described()
 }
 
 // WithResponder sets the application's own responder.
 func (h Handler[In, Out]) WithResponder(r Responder[Out]) Handler[In, Out] {
 	h.respond = r
-	return h
+	return h.described()
 }
 
 // WithStatus sets the status of a success, such as 201, where there is no responder.
 func (h Handler[In, Out]) WithStatus(status int) Handler[In, Out] {
 	h.status = status
-	return h
+	return h.described()
 }
 
 // ServeHTTP runs the action. The body is read before the action's timeout starts,
@@ -87,6 +101,7 @@ func (h Handler[In, Out]) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer again.answered()
 	exchange := &web.Exchange{AnswersFromStored: h.respond == nil}
 	res, err := h.action.Serve(exchange.In(r.Context()), h.envelope(r, again))
+	err = withSameUser(r, h.action, err)
 	setMeta(w.Header(), res.Meta, err, h.authenticate != nil)
 	switch {
 	case h.respond != nil:

@@ -27,7 +27,8 @@ func (h *Hub) serveSSE(w http.ResponseWriter, r *http.Request, v *stream.Viewer,
 	w.Header().Set("X-Accel-Buffering", "no")
 	s := sse{w, h.config.WriteTimeout}
 	if err == nil {
-		err = s.write(retryField(nil, 0))
+		// The comment tells a client how long a silence is too long.
+		err = s.write(retryField(fmt.Appendf(nil, ": heartbeat %d\n", h.config.Heartbeat.Milliseconds()), 0))
 	}
 	if errors.Is(err, http.ErrNotSupported) {
 		slog.ErrorContext(r.Context(), "realtime: the ResponseWriter cannot flush; give the middleware's wrapper an Unwrap method")

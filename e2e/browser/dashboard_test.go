@@ -84,14 +84,13 @@ func TestAPageCatchesUpThoughItsFirstReadFails(t *testing.T) {
 	t.Parallel()
 	d := demotest.NewSite(t).Start(t)
 	tab := openGuild(t, d, "ada", "Gophers")
-	// The page opens a new stream, the read after it fails, and the pause is cut short.
+	// The page opens a new stream, and the read after it fails.
 	browser.Eval[bool](tab, `{
-		const [send, later] = [fetch, setTimeout];
-		window.fetch = (path, options) => {
-			if (!path.endsWith("/settings") || window.failed) return send(path, options);
+		const send = fetch;
+		window.fetch = (request, options) => {
+			if (!request.url?.endsWith("/settings") || window.failed) return send(request, options);
 			window.failed = true;
-			window.setTimeout = (run, pause) => later(run, pause / 10);
-			return Promise.reject();
+			return Promise.resolve(new Response("", { status: 404 }));
 		};
 		document.getElementById("live").textContent = "Connecting";
 		document.dispatchEvent(new Event("visibilitychange"));
@@ -159,6 +158,7 @@ func TestEachTrialShowsItsPromise(t *testing.T) {
 		tab.WaitText(trial[0]+" .answers", trial[1])
 	}
 	tab.WaitText("#revision", "Revision 3")
+	testkit.Equal(t, "the prefix, after the trials", tab.Value("[name=prefix]"), "!")
 	tab.WaitText(".steps", "in doubt")
 	tab.Screenshots("dashboard-guild")
 

@@ -7,6 +7,7 @@ import (
 	"context"
 	"log/slog"
 	"net/http"
+	"reflect"
 
 	"github.com/writegate/writegate/internal/limit"
 	"github.com/writegate/writegate/internal/schedule"
@@ -23,7 +24,7 @@ type Door[T any] struct{ behind T }
 // NewDoor hides a value.
 func NewDoor[T any](behind T) Door[T] { return Door[T]{behind} }
 
-func (d *Door[T]) open() T { return d.behind }
+func (d Door[T]) open() T { return d.behind }
 
 // Of returns the Parts of a *writegate.Gate, or the OpenStream of a *writegate.Stream.
 func Of[T any](public interface{ open() T }) T { return public.open() }
@@ -83,6 +84,32 @@ type Action struct {
 	// The rest is what a Spec keeps in unexported fields.
 	AuthOptional, AuthNone, CSRFOff bool
 	AuthReason, CSRFReason          string
+	// Cookie names the session cookie. It is empty if the action never reads one.
+	Cookie string
+	// CookieActor looks up whose live session a request's cookie is.
+	CookieActor func(context.Context, http.Header) (actor store.Actor, found bool)
+}
+
+// ActionOf describes a *writegate.Action, without its Authorize. The root sets it once,
+// as it is initialised.
+var ActionOf func(action any) Action
+
+// Route is how httpgate serves an action.
+type Route struct {
+	// Action is the *writegate.Action.
+	Action  any
+	In, Out reflect.Type
+	Status  int
+	// These say what the application has replaced.
+	Authenticator, Decoder, Responder bool
+}
+
+// RouteOf reports false for a handler that is not httpgate's.
+func RouteOf(h http.Handler) (r Route, ok bool) {
+	if door, ok := h.(interface{ open() Route }); ok {
+		r = door.open()
+	}
+	return r, r.Action != nil
 }
 
 // Interceptor is a store that also wants to see what a turn does past the store's

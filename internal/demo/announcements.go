@@ -54,7 +54,8 @@ func (a *App) mountAnnouncements() error {
 		byUser := func(c *writegate.Call, _ announcement) string { return "announce " + c.Actor().String() }
 		spec.RateLimit = &writegate.RateLimit[announcement]{Limit: 30, Window: time.Hour, Key: byUser}
 	}
-	return mount(a, "POST /api/guilds/{guildID}/announcements", http.StatusAccepted, spec)
+	own := append([]error{discord.CodeBotMissingPermission, discord.CodeNotTextChannel}, managerErrors...)
+	return mount(a, "POST /api/guilds/{guildID}/announcements", http.StatusAccepted, spec, own...)
 }
 
 // deliver runs again from the top after a crash, and Perform then skips what was sent.

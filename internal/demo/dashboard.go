@@ -14,6 +14,8 @@ import (
 type page struct {
 	// User is empty for a visitor who is not logged in.
 	User string
+	// UserID stays the actor's id where User becomes a name.
+	UserID string
 	// Created are the guilds made here, and Managed those at Discord.
 	Created, Managed []bookmark
 	// DiscordErr says why Managed is not known.
@@ -48,7 +50,7 @@ func (a *App) mountDashboard() error {
 }
 
 func (a *App) homePage(ctx context.Context, c *writegate.Call, _ struct{}) (p page, err error) {
-	if p.User = c.Actor().ID; p.User == "" {
+	if p.User, p.UserID = c.Actor().ID, c.Actor().ID; p.User == "" {
 		return p, nil
 	}
 	if a.config.Discord != nil && discord.ValidID(p.User) {
@@ -105,7 +107,7 @@ func (a *App) guildPageSpec() writegate.Spec[guildVisit, page] {
 }
 
 func (a *App) guildPage(ctx context.Context, c *writegate.Call, in guildVisit) (p page, err error) {
-	p = page{User: c.Actor().ID, Guild: bookmark{in.GuildID, in.server.Name}}
+	p = page{User: c.Actor().ID, UserID: c.Actor().ID, Guild: bookmark{in.GuildID, in.server.Name}}
 	if a.config.Discord != nil && discord.ValidID(p.User) {
 		_ = a.askName(ctx, &p) // Failing that, the page shows the id.
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/writegate/writegate/discord"
 	"github.com/writegate/writegate/httpgate"
 	"github.com/writegate/writegate/mail"
+	"github.com/writegate/writegate/openapi"
 	"github.com/writegate/writegate/realtime"
 )
 
@@ -43,6 +44,7 @@ type App struct {
 	gate    *writegate.Gate
 	config  Config
 	mux     *http.ServeMux
+	api     *openapi.Document
 	dialect *strings.Replacer
 	hub     *realtime.Hub
 	cache   *writegate.Cache[settings]
@@ -56,6 +58,8 @@ func New(ctx context.Context, gate *writegate.Gate, config Config) (*App, error)
 	if err := a.prepareTables(ctx, guildsTable, managersTable, bookmarksTable); err != nil {
 		return nil, err
 	}
+	a.api = openapi.New(openapi.Config{Title: "Guild dashboard", Version: "1"})
+	a.mux.Handle("GET /openapi.json", a.api)
 	a.mountHealth()
 	a.mountDiscord()
 	return a, errors.Join(
@@ -67,11 +71,12 @@ func New(ctx context.Context, gate *writegate.Gate, config Config) (*App, error)
 
 func (a *App) ServeHTTP(w http.ResponseWriter, r *http.Request) { a.mux.ServeHTTP(w, r) }
 
-// mount defines an action and serves it on a route, with the status of its success.
-func mount[In, Out any](a *App, route string, status int, spec writegate.Spec[In, Out]) error {
+// mount defines an action, serves it on a route with the status of its success, and
+// describes it, with the errors that its own code gives.
+func mount[In, Out any](a *App, route string, status int, spec writegate.Spec[In, Out], own ...error) error {
 	action, err := writegate.Define(a.gate, spec)
 	if err == nil {
-		a.mux.Handle(route, httpgate.Handle(action).WithStatus(status))
+		a.mux.Handle(a.api.Add(route, httpgate.Handle(action).WithStatus(status), own...))
 	}
 	return err
 }

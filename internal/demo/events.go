@@ -22,7 +22,7 @@ func (a *App) mountEvents() error {
 	if err != nil {
 		return err
 	}
-	if a.hub, err = realtime.NewHub(realtime.Config{}); err == nil {
+	if a.hub, err = realtime.NewHub(realtime.Config{Heartbeat: 5 * time.Second}); err == nil {
 		a.mux.Handle("GET /api/guilds/{guildID}/events", realtime.Handle(a.hub, events))
 	}
 	return err

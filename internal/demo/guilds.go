@@ -78,6 +78,12 @@ func canManage[In any](a *App) func(context.Context, *writegate.Call, In) error 
 	return func(ctx context.Context, c *writegate.Call, _ In) error { return a.requireManager(ctx, c) }
 }
 
+// managerErrors are those of requireManager.
+var managerErrors = []error{
+	discord.CodeMissingPermission, discord.CodeTwoFactorRequired,
+	&writegate.Error{Code: discord.CodeUnavailable, Status: http.StatusServiceUnavailable},
+}
+
 // requireManager answers the same for another's guild as for one that does not exist.
 func (a *App) requireManager(ctx context.Context, c *writegate.Call) error {
 	if a.isServer(c) {

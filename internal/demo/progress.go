@@ -39,8 +39,8 @@ func (a *App) mountProgress() error {
 		return a.progressOf(ctx, c.Tenant(), in.ID)
 	})
 	return errors.Join(
-		mount(a, "GET /api/guilds/{guildID}/announcements/{id}", http.StatusOK, one),
-		mount(a, "GET /api/guilds/{guildID}/announcements", http.StatusOK, guildRead(a, "guild.announcement.list", a.listAnnouncements)),
+		mount(a, "GET /api/guilds/{guildID}/announcements/{id}", http.StatusOK, one, append([]error{writegate.CodeNotFound}, managerErrors...)...),
+		mount(a, "GET /api/guilds/{guildID}/announcements", http.StatusOK, guildRead(a, "guild.announcement.list", a.listAnnouncements), managerErrors...),
 	)
 }
 

@@ -27,6 +27,9 @@ type view struct {
 }
 
 func (a *App) mountAssets() {
+	module := httpgate.BrowserModule()
+	a.mux.Handle("GET /writegate.js", module)
+	a.mux.Handle("GET /writegate.d.ts", module)
 	a.mux.HandleFunc("GET /assets/{name}", func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("Cache-Control", "no-cache")

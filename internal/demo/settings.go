@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/writegate/writegate"
@@ -56,14 +57,17 @@ func (a *App) mountSettings() (err error) {
 	}
 	return errors.Join(
 		err,
-		mount(a, "GET /api/guilds/{guildID}/settings", http.StatusOK, read),
-		mount(a, "PATCH /api/guilds/{guildID}/settings", http.StatusOK, update),
+		mount(a, "GET /api/guilds/{guildID}/settings", http.StatusOK, read, managerErrors...),
+		mount(a, "PATCH /api/guilds/{guildID}/settings", http.StatusOK, update, managerErrors...),
 	)
 }
 
 func parsePatch(_ context.Context, _ *writegate.Call, p *patch) (err error) {
 	if p.ExpectedRevision == nil || *p.ExpectedRevision < 0 {
 		err = writegate.Invalid("expected_revision", "It must be the revision that you last read: 0 or more.")
+	}
+	if p.Prefix != nil && *p.Prefix != "" && strings.TrimSpace(*p.Prefix) == "" {
+		return errors.Join(err, writegate.Invalid("prefix", "It must not be blank."))
 	}
 	return errors.Join(err, checkLength("prefix", p.Prefix, 1, 5), checkLength("welcome", p.Welcome, 0, 2000))
 }

@@ -1,24 +1,26 @@
 // Sending announcements, and following their steps and the local inbox.
 
 import { request, writer } from "./api.js";
-import { $, element, onSubmit, say, showProblem } from "./dom.js";
+import { $, element, onSubmit, say, showPending, showProblem } from "./dom.js";
 import { guildPath } from "./settings.js";
 
 /** @typedef {{id: string, state: string, text: string, created_at: string, steps: {name: string, state: string}[]}} Progress */
 /** @typedef {{kind: "mail" | "channel", to: string, text: string, at: string}} Received */
 
 const path = `${guildPath}/announcements`;
-const send = writer("POST", path);
+const announce = writer("POST", path);
+showPending($("#announce"), announce);
 
 onSubmit($("#announce"), async form => {
   // A comma between quotes belongs to a name, as in "Lovelace, Ada" <ada@example.com>.
   const entries = /** @type {string[]} */ (form.mail_to.value.match(/(?:"[^"\n]*"|[^,;\n])+/g) ?? []);
   const body = { text: form.text.value, channel_id: form.channel_id.value.trim(), mail_to: entries.filter(to => to.trim()) };
   if (!body.channel_id && body.mail_to.length === 0) return say(form, "bad", "Name a channel, or an address to mail.");
-  const answer = await send(body);
-  if (!answer.ok) return showProblem(form, answer.body);
+  const answer = await announce.send(body);
+  if (answer.outcome === "earlier") refreshActivity();
+  if (answer.outcome !== "done") return showProblem(form, answer);
   if (form.text.value === body.text) form.text.value = "";
-  say(form, "ok", "Accepted. Its steps are below.");
+  say(form, "ok", answer.replayed ? "Your earlier attempt had gone through. Its steps are below." : "Accepted. Its steps are below.");
   refreshActivity();
 });
 
@@ -66,12 +68,12 @@ export async function refreshActivity() {
   const round = ++newest;
   clearTimeout(timer);
   const answer = await request("GET", path);
-  const inbox = answer.ok && $("#inbox") && await request("GET", "/dev/inbox");
+  const inbox = answer.outcome === "done" && $("#inbox") && await request("GET", "/dev/inbox");
   if (round !== newest || answer.status === 401 || answer.status === 403) return;
   /** @type {Progress[]} */
-  const list = answer.body.announcements ?? [];
-  if (answer.ok) fill($("#announcements"), list, showProgress);
-  if (inbox?.ok) fill($("#inbox"), inbox.body.messages.slice(0, 10), showReceived);
+  const list = answer.outcome === "done" ? answer.value.announcements : [];
+  if (answer.outcome === "done") fill($("#announcements"), list, showProgress);
+  if (inbox?.outcome === "done") fill($("#inbox"), inbox.value.messages.slice(0, 10), showReceived);
   const busy = list.some(a => a.state === "pending" || a.state === "running");
   timer = setTimeout(() => document.hidden || refreshActivity(), busy ? 1000 : 5000);
 }

@@ -41,12 +41,32 @@ export function onSubmit(form, handle) {
   });
 }
 
+/** Loads a page. It never resolves, so that the form takes no more clicks meanwhile. @param {string} url */
+export function leave(url) {
+  // The back button may bring this page back as it was left.
+  addEventListener("pageshow", () => location.reload(), { once: true });
+  url ? location.assign(url) : location.reload();
+  return new Promise(() => {});
+}
+
+const unsure = "It is not known whether this went through. Send it again: it will not happen twice.";
+
+/**
+ * Tells of a write that the page has sent before it was loaded again.
+ * @param {HTMLFormElement | null} form
+ * @param {{pending: () => boolean}} writer
+ */
+export function showPending(form, writer) {
+  if (form && writer.pending()) say(form, "warn", "It is not known whether your last attempt went through. If you send it again, it will not happen twice.");
+}
+
 /**
  * Puts each of a problem's messages at its field, and leaves the input alone.
  * @param {HTMLFormElement} form
- * @param {{detail: string, details?: {reason?: string}, fields?: {field: string, message: string}[]}} problem
+ * @param {Pick<import("/writegate.js").NotDone, "outcome" | "problem">} answer
  */
-export function showProblem(form, problem) {
+export function showProblem(form, { outcome, problem }) {
+  if (outcome === "earlier") return say(form, "warn", "Your earlier attempt did arrive, so this version was not sent on. Check the result, and send again if you want this too.");
   const general = [problem.details?.reason];
   for (const { field, message } of problem.fields ?? []) {
     const input = $(`[name="${CSS.escape(field.split(".")[0])}"]`, form);
@@ -58,6 +78,7 @@ export function showProblem(form, problem) {
     input.after(element("span", "error", message));
   }
   const first = $("[aria-invalid]", form);
-  say(form, "bad", [first ? "Mend what is marked, and try again." : problem.detail, ...general].filter(Boolean).join(" "));
+  if (outcome === "unknown" && problem.code !== "key_expired") general.push(unsure);
+  say(form, outcome === "unknown" ? "warn" : "bad", [first ? "Mend what is marked, and try again." : problem.detail, ...general].filter(Boolean).join(" "));
   first?.focus();
 }

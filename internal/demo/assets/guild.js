@@ -3,57 +3,48 @@
 import "./account.js";
 import "./try.js";
 import { refreshActivity } from "./announcements.js";
-import { request } from "./api.js";
+import { follow, request } from "./api.js";
 import { $ } from "./dom.js";
 import { guildPath, receive, reloadSettings } from "./settings.js";
 
 const { guild, unlisted } = $("#main").dataset;
 if (unlisted) request("POST", "/api/bookmarks", { id: guild, name: unlisted });
 
-/** @type {EventSource | undefined} */
-let source;
+/** @type {Record<import("/writegate.js").StreamState, [import("./dom.js").Tone, string]>} */
+const badges = {
+  connecting: ["", "Connecting"], live: ["ok", "Live"], stalled: ["warn", "Stalled, reconnecting"],
+  reconnecting: ["warn", "Reconnecting"], refused: ["bad", "Disconnected"],
+};
+/** @type {Record<string, string>} */
+const reasons = {
+  authentication_required: "Your login has ended.", session_expired: "Your login has ended.", session_revoked: "Your login has ended.",
+  missing_permission: "You no longer manage this guild.",
+};
 
-/** @type {(tone: import("./dom.js").Tone, text: string) => void} */
-function showLive(tone, text) {
-  Object.assign($("#live"), { className: `badge ${tone}`, textContent: text });
-}
+/** @type {import("/writegate.js").Stream | undefined} */
+let stream;
+let refused = false;
 
 function connect() {
-  source?.close();
-  const stream = source = new EventSource(`${guildPath}/events`);
-  stream.addEventListener("guild.settings.updated", event => receive(JSON.parse(event.data)));
-  stream.addEventListener("reset", reloadSettings);
-  stream.addEventListener("open", async () => {
-    // This covers the time before the stream began.
-    const { ok } = await reloadSettings();
-    if (stream.readyState !== EventSource.OPEN) return;
-    if (!ok) {
-      // An open stream would never fire this event again.
-      stream.close();
-      return void stream.dispatchEvent(new Event("error"));
-    }
-    $("#refused").hidden = true;
-    showLive("ok", "Live");
-    refreshActivity();
+  stream?.close();
+  stream = follow(`${guildPath}/events`, {
+    onEvent: ({ name, data }) => name === "guild.settings.updated" && receive(data),
+    async onReset() {
+      if ((await reloadSettings()).outcome !== "done") throw new Error("the settings were not loaded");
+    },
+    onState(state, problem) {
+      const [tone, text] = badges[state];
+      Object.assign($("#live"), { className: `badge ${tone}`, textContent: text });
+      refused = state === "refused";
+      if (refused && problem) $("#refused strong").textContent = reasons[problem.code] ?? problem.detail;
+      if (refused || state === "live") $("#refused").hidden = !refused;
+      if (state === "live") refreshActivity();
+    },
   });
-  stream.addEventListener("error", () => {
-    showLive("warn", "Reconnecting");
-    if (stream.readyState === EventSource.CLOSED) explainClosing();
-  });
-}
-
-// An EventSource does not tell why it was refused, so ask.
-async function explainClosing() {
-  const { status, body } = await reloadSettings();
-  if (status !== 401 && status !== 403) return void setTimeout(() => document.hidden || connect(), 5000);
-  showLive("bad", "Disconnected");
-  $("#refused").hidden = false;
-  $("#refused strong").textContent =
-    status === 401 ? "Your login has ended." : body.code === "missing_permission" ? "You no longer manage this guild." : body.detail;
 }
 
 // Over HTTP/1.1 a browser has six connections for all tabs, so a hidden one gives its own up.
-document.addEventListener("visibilitychange", () => document.hidden ? source?.close() : connect());
+document.addEventListener("visibilitychange", () => document.hidden ? stream?.close() : connect());
 // Coming back from a login in another window changes no visibility.
-for (const type of ["focus", "pointerdown"]) addEventListener(type, () => source?.readyState === EventSource.CLOSED && connect());
+for (const type of ["focus", "pointerdown"]) addEventListener(type, () => refused && connect());
 if (!document.hidden) connect();

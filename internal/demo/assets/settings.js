@@ -2,7 +2,7 @@
 // not touched. Where both have changed a field, the user decides.
 
 import { request, writer } from "./api.js";
-import { $, element, onSubmit, say, showProblem } from "./dom.js";
+import { $, element, onSubmit, say, showPending, showProblem } from "./dom.js";
 
 /** @typedef {"prefix" | "welcome"} Field */
 /** @typedef {Record<Field, string> & {revision: number}} Settings */
@@ -10,7 +10,8 @@ import { $, element, onSubmit, say, showProblem } from "./dom.js";
 export const guildPath = `/api/guilds/${encodeURIComponent($("#main").dataset.guild)}`;
 
 const form = $("#settings"), conflict = $("#conflict");
-const write = writer("PATCH", `${guildPath}/settings`);
+const write = writer("PATCH", `${guildPath}/settings`, { keyLife: 10 * 60_000 });
+showPending(form, write);
 /** @type {(field: Field) => HTMLInputElement} */
 const input = field => form.elements[field];
 const labels = { prefix: "Prefix", welcome: "Welcome" };
@@ -43,18 +44,19 @@ export function receive(settings) {
 
 export async function reloadSettings() {
   const answer = await request("GET", `${guildPath}/settings`);
-  if (answer.ok) receive(answer.body);
+  if (answer.outcome === "done") receive(answer.value);
   return answer;
 }
 
 onSubmit(form, async () => {
   if (edited().length === 0) return say(form, "", "Nothing has changed.");
   sent = Object.fromEntries(edited().map(f => [f, input(f).value]));
-  const answer = await write({ expected_revision: base.revision, ...sent });
-  if (answer.ok) receive(answer.body);
+  const answer = await write.send({ expected_revision: base.revision, ...sent });
+  if (answer.outcome === "done") receive(answer.value);
   sent = {};
-  if (answer.ok) return say(form, "ok", "Saved.");
-  if (answer.body.code !== "revision_conflict") return showProblem(form, answer.body);
+  if (answer.outcome === "done") return edited().length ? say(form, "warn", "What you typed meanwhile is not saved yet.") : say(form, "ok", "Saved.");
+  if (answer.outcome === "earlier") await reloadSettings();
+  if (answer.problem.code !== "revision_conflict") return showProblem(form, answer);
   await reloadSettings();
   say(form, "warn", conflict.hidden ? "Not saved: someone else saved first. Look it over, and save again." : "Not saved: choose a version first.");
   conflict.focus();

@@ -1,20 +1,24 @@
 // The "try it" panel. Each verdict is worked out from the answers that came.
 
+import { newKey } from "/writegate.js";
 import { refreshActivity } from "./announcements.js";
-import { newKey, request } from "./api.js";
-import { $, element, onSubmit, say, showProblem } from "./dom.js";
+import { request } from "./api.js";
+import { $, element, leave, onSubmit, say, showProblem } from "./dom.js";
 import { guildPath } from "./settings.js";
 
-/** @typedef {import("./api.js").Answer} Answer */
+/** @typedef {import("/writegate.js").Answer<any>} Answer */
 /** @typedef {(label: string, answer: Answer) => Answer} Show */
 
 const settingsPath = `${guildPath}/settings`;
 
 /** Ends a trial whose preparation was refused. @param {Answer} answer */
 function needed(answer) {
-  if (!answer.ok) throw answer.body;
-  return answer.body;
+  if (answer.outcome !== "done") throw answer.problem;
+  return answer.value;
 }
+
+/** @type {(answer: Answer) => any} */
+const bodyOf = answer => answer.outcome === "done" ? answer.value : answer.problem;
 
 /**
  * @param {string} selector
@@ -31,13 +35,14 @@ function trial(selector, run) {
       });
       say(form, verdict ? "ok" : "warn", verdict || "That did not go as planned. Open the answers to see why.");
     } catch (/** @type {any} */ problem) {
-      showProblem(form, { detail: String(problem), ...problem });
+      showProblem(form, { outcome: "failed", problem: { detail: String(problem), ...problem } });
     }
   });
 }
 
 /** @type {(label: string, answer: Answer) => HTMLElement} */
-function showAnswer(label, { status, ok, replayed, body }) {
+function showAnswer(label, answer) {
+  const { status } = answer, body = bodyOf(answer), ok = answer.outcome === "done", replayed = ok && answer.replayed;
   const gist = [status, body.code, body.state, replayed && "replayed", body.revision && `revision ${body.revision}`].filter(Boolean).join(" · ");
   const summary = element("summary", "", `${label} `, element("span", `badge ${ok && body.state !== "in_doubt" ? "ok" : "warn"}`, gist));
   return element("li", "", element("details", "", summary, element("pre", "", JSON.stringify(body, null, 2))));
@@ -45,33 +50,33 @@ function showAnswer(label, { status, ok, replayed, body }) {
 
 trial("#twice", async show => {
   const { revision, prefix } = needed(await request("GET", settingsPath));
-  const key = newKey(), body = { expected_revision: revision, prefix: prefix === "?" ? "!" : "?" };
-  const first = show("The request", await request("PATCH", settingsPath, body, key));
-  const second = show("The same again", await request("PATCH", settingsPath, body, key));
+  // The trials write the prefix that the guild has, so that only its revision changes.
+  const key = newKey(), body = { expected_revision: revision, prefix };
+  const first = show("The request", await request("PATCH", settingsPath, body, { key }));
+  const second = show("The same again", await request("PATCH", settingsPath, body, { key }));
   const after = needed(await request("GET", settingsPath));
-  return first.ok && second.replayed && after.revision === revision + 1 && `Two answers, one write: revision ${revision} became ${after.revision}.`;
+  return first.outcome === "done" && second.outcome === "done" && second.replayed && after.revision === revision + 1 && `Two answers, one write: revision ${revision} became ${after.revision}.`;
 });
 
 trial("#race", async show => {
-  const { revision } = needed(await request("GET", settingsPath));
-  /** @param {string} prefix */
-  const edit = async prefix => show(`Prefix ${prefix}`, await request("PATCH", settingsPath, { expected_revision: revision, prefix }, newKey()));
-  const both = await Promise.all([edit("$"), edit("%")]);
-  const winner = both.find(answer => answer.ok);
-  return !!winner && both.some(answer => answer.status === 409) && `One edit won, with ${winner.body.prefix}. The other was told so, and wrote nothing.`;
+  const { revision, prefix } = needed(await request("GET", settingsPath));
+  /** @param {string} who */
+  const edit = async who => show(who, await request("PATCH", settingsPath, { expected_revision: revision, prefix }, { key: newKey() }));
+  const both = await Promise.all([edit("One manager"), edit("The other")]);
+  return both.some(answer => answer.outcome === "done") && both.some(answer => answer.status === 409) && "One edit won. The other was told so, and wrote nothing.";
 });
 
 trial("#trespass", async show => {
   const { id } = needed(show("The stranger’s guild", await request("POST", "/dev/foreign-guild")));
-  const answer = show("Your edit of it", await request("PATCH", `/api/guilds/${id}/settings`, { expected_revision: 0, prefix: "mine" }, newKey()));
-  return answer.body.code === "missing_permission" && "Refused before any write began.";
+  const answer = show("Your edit of it", await request("PATCH", `/api/guilds/${id}/settings`, { expected_revision: 0, prefix: "mine" }, { key: newKey() }));
+  return bodyOf(answer).code === "missing_permission" && "Refused before any write began.";
 });
 
 trial("#lose", async show => {
   $("#resolve").hidden = true;
   const { address } = needed(await request("POST", "/dev/lose-reply"));
   const text = `Did this arrive? (${newKey().slice(0, 6)})`;
-  const { id } = needed(show("The announcement", await request("POST", `${guildPath}/announcements`, { text, mail_to: [address] }, newKey())));
+  const { id } = needed(show("The announcement", await request("POST", `${guildPath}/announcements`, { text, mail_to: [address] }, { key: newKey() })));
   const { state } = needed(show("Its state", await settled(id)));
   /** @type {{messages: {text: string}[]}} */
   const { messages } = needed(await request("GET", "/dev/inbox"));
@@ -86,12 +91,12 @@ trial("#lose", async show => {
 async function settled(id) {
   for (let tries = 60; ; tries--) {
     const answer = await request("GET", `${guildPath}/announcements/${id}`);
-    if (tries === 0 || !["pending", "running"].includes(answer.body.state)) return answer;
+    if (tries === 0 || !["pending", "running"].includes(bodyOf(answer).state)) return answer;
     await new Promise(resume => setTimeout(resume, 500));
   }
 }
 
 $("#resolve button")?.addEventListener("click", async () => {
   const answer = await request("POST", "/dev/login", { user: $("#resolve button").dataset.owner });
-  answer.ok ? location.assign($("#resolve a").href) : showProblem($("#lose"), answer.body);
+  answer.outcome === "done" ? leave($("#resolve a").href) : showProblem($("#lose"), answer);
 });

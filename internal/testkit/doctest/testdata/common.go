@@ -21,6 +21,7 @@ import (
 	"github.com/writegate/writegate/httpgate"
 	"github.com/writegate/writegate/mail"
 	"github.com/writegate/writegate/natsgate"
+	"github.com/writegate/writegate/openapi"
 	"github.com/writegate/writegate/operator"
 	"github.com/writegate/writegate/otelgate"
 	"github.com/writegate/writegate/postgres"
