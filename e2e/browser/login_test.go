@@ -118,7 +118,7 @@ func TestAnEndedLoginKeepsTheEditAndLeadsBack(t *testing.T) {
 	tab := openGuild(t, demotest.NewSite(t).Start(t), "ada", "Gophers")
 	tab.Expect("status of 401")
 	tab.Fill("[name=welcome]", "Not saved yet")
-	browser.Eval[bool](tab, `import("/assets/api.js").then(api => api.request("POST", "/api/logout")).then(answer => answer.ok)`)
+	browser.Eval[bool](tab, `import("/assets/api.js").then(api => api.request("POST", "/api/logout")).then(answer => answer.outcome === "done")`)
 	tab.WaitText("#refused", "Your login has ended.")
 
 	other := tab.NewTab(tab.URL())

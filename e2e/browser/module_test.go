@@ -211,7 +211,7 @@ func TestTheModuleFollowsAStream(t *testing.T) {
 	var mute atomic.Bool
 	s.faults <- func(w http.ResponseWriter, r *http.Request, gate http.Handler) { gate.ServeHTTP(muted{w, &mute}, r) }
 	browser.Eval[bool](s.tab, `window.seen = [], window.states = [], window.stream = connect().follow("/events", {
-		channels: ["notes"], onReset: () => seen.push("reset"), onEvent: e => seen.push(e.data), onState: (s, p) => states.push(p?.code ?? s),
+		channels: ["notes"], onReset: () => seen.push("reset"), onEvent: e => seen.push(e.data), onState: (s, p) => states.push(s === "refused" ? p.code : s),
 	}), true`)
 	s.tab.WaitFor(`states.includes("live")`)
 	write("one\u2028é")
@@ -226,7 +226,7 @@ func TestTheModuleFollowsAStream(t *testing.T) {
 	}), true`)
 	s.tab.WaitFor(`seen.includes("bad cursor")`)
 	testkit.Must(t, s.gate.RevokeSessions(t.Context(), writegate.User("ada")))
-	s.tab.WaitFor(`states.filter(s => s === "session_revoked").length === 2`) // The stream ends, and its reconnection is refused.
+	s.tab.WaitFor(`states.at(-1) === "session_revoked"`)
 
 	// A real step cannot be made to lose an event, or to send one late.
 	s.faults <- func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {

@@ -45,6 +45,18 @@ func TestTheDashboardWritesOnce(t *testing.T) {
 	tab.WaitText("#live", "Live")
 	testkit.Equal(t, "the guilds after a double click", browser.Eval[string](tab, "sessionStorage.creations"), "1")
 
+	// The user types on while the answer is under way.
+	browser.Eval[bool](tab, `{
+		const send = fetch;
+		window.fetch = (request, options) => {
+			if (request.method === "PATCH") document.querySelector("[name=welcome]").value = "More";
+			return send(request, options);
+		};
+		true
+	}`)
+	savePrefix(tab, "?")
+	tab.WaitText("#settings .outcome", "not saved yet")
+
 	announce := func(text, outcome string) {
 		t.Helper()
 		tab.Fill("[name=text]", text)

@@ -80,7 +80,7 @@ func canManage[In any](a *App) func(context.Context, *writegate.Call, In) error 
 
 // managerErrors are those of requireManager.
 var managerErrors = []error{
-	discord.CodeMissingPermission, discord.CodeTwoFactorRequired,
+	discord.CodeMissingPermission,
 	&writegate.Error{Code: discord.CodeUnavailable, Status: http.StatusServiceUnavailable},
 }
 
