@@ -128,6 +128,7 @@ func TestAnEndedLoginKeepsTheEditAndLeadsBack(t *testing.T) {
 	other.Follow("#login button")
 	other.WaitText("h1", "Gophers")
 
+	tab.Expect("status of 403") // The first save has the old session's CSRF token.
 	tab.Click("h1")
 	tab.WaitText("#live", "Live")
 	tab.Click("#save")

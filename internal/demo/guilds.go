@@ -81,7 +81,7 @@ func canManage[In any](a *App) func(context.Context, *writegate.Call, In) error 
 // managerErrors are those of requireManager.
 var managerErrors = []error{
 	discord.CodeMissingPermission,
-	&writegate.Error{Code: discord.CodeUnavailable, Status: http.StatusServiceUnavailable},
+	&writegate.Error{Code: discord.CodeUnavailable, Status: http.StatusServiceUnavailable, Retryable: true},
 }
 
 // requireManager answers the same for another's guild as for one that does not exist.
