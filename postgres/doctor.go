@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -32,21 +31,24 @@ type Finding struct {
 	// Object is the name of what is wrong, quoted as in SQL.
 	Object string `json:"object"`
 	Risk   string `json:"risk"`
-	// Remedy is SQL that mends it, with advice in comments. Read it before running it.
+	// Remedy is SQL, and running it does no harm. Where mending would change what the
+	// database means, such as a key or who may do what, it is only comments: the
+	// choices, what each costs, and the statements for each.
 	Remedy string `json:"remedy"`
 }
 
 // Doctor looks for ways past row-level security in everything that the restricted
 // role can reach, and checks the schema's version and the server's settings. It
-// also names protected tables that a role cannot use as before. It changes nothing,
+// also names what would hide a tenant's own rows, or shut out another role. It changes nothing,
 // needs only the restricted role, and works where Open refuses. With the owner, it
-// also finds sequences that are behind their tables.
+// also finds rows that no tenant reaches, and sequences that are behind their tables.
 // The findings come in the order in which to mend them. An error means that it
 // could not look.
 //
 // To accept a finding, put writegate:shared in the COMMENT of a table or view, or
 // writegate:reviewed in that of a key, policy, rule, function, publication or
 // sequence, or of a table that is closed to the restricted role on purpose.
+// Each finding that can be accepted has the statement for it among its choices.
 func Doctor(ctx context.Context, cfg Config) ([]Finding, error) {
 	db, err := connect(ctx, cfg)
 	if err != nil {
@@ -66,11 +68,6 @@ func Doctor(ctx context.Context, cfg Config) ([]Finding, error) {
 //go:embed doctor/*.sql
 var doctorFiles embed.FS
 
-const (
-	markShared   = "writegate:shared"
-	markReviewed = "writegate:reviewed"
-)
-
 // doctorRun is one run of Doctor.
 type doctorRun struct {
 	*database
@@ -88,14 +85,8 @@ type doctorFacts struct {
 	Grants json.RawMessage `json:"grants,omitempty"`
 	// Tenants gives the quoted name of the tenant column by table, where a policy shows it.
 	Tenants map[uint32]string `json:"tenants,omitempty"`
-}
-
-// suspect is a finding, unless its object's comment accepts it.
-type suspect struct {
-	Failure              bool
-	Object, Risk, Remedy string
-	// Target is the object as COMMENT ON names it, or nil if no mark can accept it.
-	Target, Comment *string
+	// Children does the same for the column by which a policy ties a table to its parent.
+	Children map[uint32]string `json:"children,omitempty"`
 }
 
 func (e *doctorRun) run(ctx context.Context) error {
@@ -121,6 +112,9 @@ func (e *doctorRun) run(ctx context.Context) error {
 	})
 	if err != nil || e.owner == nil {
 		return err
+	}
+	if err := e.examineRows(ctx); err != nil {
+		return fmt.Errorf("the check rows: %w", err)
 	}
 	if err := e.examineSequences(ctx); err != nil {
 		return fmt.Errorf("the check sequence: %w", err)
@@ -161,6 +155,10 @@ func (e *doctorRun) examineStrings(ctx context.Context) error {
 	if err := e.check(ctx, "string-syntax"); err != nil {
 		return err
 	}
+	return e.readStringsPlainly(ctx)
+}
+
+func (e *doctorRun) readStringsPlainly(ctx context.Context) error {
 	_, err := e.tx.Exec(ctx, `SET LOCAL standard_conforming_strings = on`)
 	return err
 }
@@ -182,12 +180,17 @@ func (e *doctorRun) examineRole(ctx context.Context) error {
 	}
 	// A key cannot be replaced while a foreign key uses it, so those come first.
 	return e.check(ctx, "table", "view", "rule", "unguardable", "function", "leakproof", "foreign-key", "key",
-		"privilege", "system", "default-privileges", "publication")
+		"privilege", "system", "default-privileges", "publication", "index")
 }
 
 func (e *doctorRun) check(ctx context.Context, names ...string) error {
 	for _, name := range names {
-		suspects, err := askFile[suspect](ctx, e, name)
+		query, err := doctorFiles.ReadFile("doctor/" + name + ".sql")
+		if err != nil {
+			return err
+		}
+		suspects, err := ask[suspect](ctx, e, `SELECT failure, object, risk, coalesce(remedy, ''), choices, target, comment
+			FROM (`+e.sql(string(query))+`) s (failure, object, risk, remedy, choices, target, comment)`)
 		if err != nil {
 			return fmt.Errorf("the check %s: %w", name, err)
 		}
@@ -217,32 +220,4 @@ func ask[Row any](ctx context.Context, e *doctorRun, query string) ([]Row, error
 	}
 	rows, _ := e.tx.Query(ctx, string(reach)+"SELECT * FROM ("+query+") found", unprepared, string(known))
 	return pgx.CollectRows(rows, pgx.RowToStructByPos[Row])
-}
-
-func (e *doctorRun) report(check string, s suspect) {
-	f := Finding{Warning, check, s.Object, s.Risk, s.Remedy}
-	if s.Failure {
-		f.Severity = Failure
-	}
-	if s.Target != nil {
-		mark, comment := markReviewed, *cmp.Or(s.Comment, new(""))
-		if check == "table" || check == "view" || check == "unguardable" {
-			mark = markShared
-		}
-		if strings.Contains(comment, mark) {
-			return
-		}
-		marking := fmt.Sprintf("COMMENT ON %s IS %s;", *s.Target, literal(strings.TrimSpace(comment+" "+mark)))
-		if f.Remedy == "" {
-			f.Remedy = advice("Review it, and then:") + "\n" + marking
-		} else {
-			f.Remedy += "\n" + advice("Or, if this is on purpose: "+marking)
-		}
-	}
-	e.findings = append(e.findings, f)
-}
-
-// advice makes an SQL comment of text. A line break in a name must not end it.
-func advice(text string) string {
-	return "-- " + strings.NewReplacer("\n", "\n-- ", "\r", "\r-- ").Replace(text)
 }

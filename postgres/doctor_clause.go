@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"regexp"
 	"strings"
 )
@@ -14,6 +15,8 @@ type clause struct {
 	// column is compared with the tenant; flaw says what is wrong with the comparison.
 	column, flaw string
 	subquery     bool
+	// partial is a clause that has further conditions, and so leaves out some of the tenant's rows.
+	partial bool
 }
 
 func (c clause) confines(column string) bool {
@@ -33,6 +36,8 @@ var (
 	tenantCall   = regexp.MustCompile(`^\.current_tenant(?:_bigint|_uuid)?\(\)$`)
 	valueWrapper = regexp.MustCompile(`(?s)^ SELECT (.*) AS ` + sqlName + `$|^(.*) COLLATE "C"$`)
 	valueCast    = regexp.MustCompile(`(?s)^(\(.*\))::(text|character varying|bigint|integer|smallint|uuid)$`)
+	parentRead   = regexp.MustCompile(`^EXISTS \( SELECT(?: 1)?\s+FROM (` + sqlName + `\.(` + sqlName + `))(?: (` + sqlName + `))?\s+WHERE \((.*) = (.*)\)\)$`)
+	qualified    = regexp.MustCompile(`^(` + sqlName + `)\.(` + sqlName + `)$`)
 	tableRead    = regexp.MustCompile(`(?s)\( SELECT\b.*\n\s+FROM `)
 )
 
@@ -43,23 +48,57 @@ func readClause(text, schema string) clause {
 	return c
 }
 
+// link is a foreign key of one column, to a table with row-level security.
+type link struct {
+	Parent                  uint32
+	ParentName, Key, Column string
+}
+
+// readLink finds the link, if the clause asks only that the row it refers to is visible.
+func readLink(text string, links []link) (link, bool) {
+	m := parentRead.FindStringSubmatch(unwrap(text))
+	if m == nil {
+		return link{}, false
+	}
+	parent := cmp.Or(m[3], m[2])
+	left, _ := peel(m[4])
+	right, _ := peel(m[5])
+	theirs, ours := qualified.FindStringSubmatch(left), qualified.FindStringSubmatch(right)
+	if theirs == nil || ours == nil {
+		return link{}, false
+	}
+	if ours[1] == parent {
+		theirs, ours = ours, theirs
+	}
+	for _, l := range links {
+		if l.ParentName == m[1] && theirs[1] == parent && theirs[2] == l.Key && ours[1] != parent && ours[2] == l.Column {
+			return l, true
+		}
+	}
+	return link{}, false
+}
+
 func readCondition(text, schema string) clause {
 	text = unwrap(text)
 	if parts := splitOutside(text, " AND "); len(parts) > 1 {
 		var best clause
+		var partial bool
 		for _, part := range parts {
-			if c := readCondition(part, schema); c.confines(c.column) {
-				return c
-			} else if c.column != "" {
+			c := readCondition(part, schema)
+			partial = partial || c.column == "" || c.partial || best.column != "" && best.column != c.column
+			if !best.confines(best.column) && (c.never || c.column != "") {
 				best = c
 			}
 		}
+		best.partial = partial && best.column != ""
 		return best
 	}
 	if parts := splitOutside(text, " OR "); len(parts) > 1 {
 		first := readCondition(parts[0], schema)
 		for _, part := range parts[1:] {
-			if readCondition(part, schema) != first {
+			c := readCondition(part, schema)
+			first.partial = first.partial && c.partial
+			if c.partial = first.partial; c != first {
 				return clause{}
 			}
 		}

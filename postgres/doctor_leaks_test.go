@@ -38,7 +38,7 @@ func TestDoctorMendsRolesAndPrivileges(t *testing.T) {
 		{build: `ALTER DATABASE @db SET synchronous_commit = off`, want: "warning durability synchronous_commit"},
 		{build: `ALTER DATABASE @db SET standard_conforming_strings = off`, want: "warning string-syntax standard_conforming_strings"},
 		{build: `CREATE PUBLICATION feed FOR TABLE notes`, want: "warning publication feed"},
-		{build: `RESET ROLE; CREATE PUBLICATION whole FOR ALL TABLES`, want: "warning publication whole"},
+		{build: `RESET ROLE; CREATE PUBLICATION whole FOR ALL TABLES`, want: "warning publication whole", choice: 1},
 	})
 }
 
@@ -60,7 +60,7 @@ func TestDoctorMendsTables(t *testing.T) {
 			want: "failure table writegate.revisions", probe: "TABLE writegate.revisions",
 		},
 		{build: `DROP POLICY writegate_tenant ON notes`, want: "warning table public.notes", blocked: "TABLE notes"},
-		{build: `CREATE TABLE bare AS SELECT 1 AS n; GRANT SELECT (n) ON bare TO PUBLIC`, want: "failure table public.bare", probe: "SELECT n FROM bare"},
+		{build: `CREATE TABLE bare AS SELECT 1 AS n; GRANT SELECT (n) ON bare TO PUBLIC`, want: "failure table public.bare", probe: "SELECT n FROM bare", choice: 1},
 		{
 			build: `CREATE SCHEMA "My.App"; CREATE TABLE ` + odd + ` AS TABLE notes; RESET ROLE; CREATE ROLE @db_group ROLE @app;
 				GRANT USAGE ON SCHEMA "My.App" TO @db_group; GRANT SELECT ON ` + odd + ` TO @db_group`,
@@ -105,9 +105,9 @@ func TestDoctorMendsPolicies(t *testing.T) {
 		{
 			build: `CREATE TABLE n AS SELECT 7 AS org; GRANT SELECT ON n TO @app; ALTER TABLE n ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
 				CREATE POLICY p ON n USING (org = nullif(current_setting('writegate.tenant', true), '')::int)`,
-			want: "failure policy p ON public.n", probe: "SET LOCAL writegate.tenant = '07'; TABLE n",
+			want: "failure policy p ON public.n; warning owner public.n", probe: "SET LOCAL writegate.tenant = '07'; TABLE n",
 		},
-		{build: `CREATE POLICY sub ON notes AS RESTRICTIVE USING (EXISTS (SELECT FROM n))`, want: "warning policy sub ON public.notes"},
+		{build: `CREATE POLICY sub ON notes AS RESTRICTIVE USING (EXISTS (SELECT FROM n))`, want: "warning policy sub ON public.notes; warning hidden public.notes", choice: 1},
 		{build: `CREATE POLICY fine ON notes USING (id > 0 AND nullif(current_setting('writegate.tenant', true), '') = tenant)`},
 		{
 			build: `DROP POLICY sub ON notes; CREATE POLICY p ON notes USING (true); CREATE POLICY reads ON notes AS RESTRICTIVE FOR SELECT USING (tenant = writegate.current_tenant())`,
@@ -161,7 +161,7 @@ func TestDoctorMendsKeys(t *testing.T) {
 		},
 		{
 			build: table + `(tenant text, mail text); CREATE UNIQUE INDEX "a USING (b" ON t (lower(mail)) WHERE mail <> ''` + protect + `INSERT INTO t VALUES ('b', 'x')`,
-			want:  `failure key "a USING (b" ON public.t`, blocked: "INSERT INTO t VALUES ('a', 'X')",
+			want:  `failure key "a USING (b" ON public.t; warning index "a USING (b" ON public.t`, blocked: "INSERT INTO t VALUES ('a', 'X')",
 		},
 		{
 			build: table + `(tenant text, span int4range, EXCLUDE USING gist (span WITH &&))` + protect + `INSERT INTO t VALUES ('b', '[1,5)')`,
@@ -175,6 +175,7 @@ func TestDoctorMendsKeys(t *testing.T) {
 			build: table + `(tenant text, id serial PRIMARY KEY, up int REFERENCES t ON DELETE SET NULL DEFERRABLE)` + protect + `INSERT INTO t VALUES ('b', 7)`,
 			want:  "failure foreign-key t_up_fkey ON public.t; warning key t_pkey ON public.t", probe: "INSERT INTO t VALUES ('a', 8, 7)",
 		},
+		{want: "warning key t_pkey ON public.t", blocked: "INSERT INTO t VALUES ('a', 7)"},
 		{
 			build: `CREATE TABLE plans (id int PRIMARY KEY); COMMENT ON TABLE plans IS 'writegate:shared'; GRANT DELETE ON plans TO @app;` +
 				table + `(tenant text, plan int REFERENCES plans ON DELETE CASCADE)` + protect + `INSERT INTO plans VALUES (1); INSERT INTO t VALUES ('b', 1)`,

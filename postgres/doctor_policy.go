@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // policyRow is a row of policy.sql.
@@ -20,7 +21,14 @@ type policyRow struct {
 	// Guard is the statement that protects the table anew, if its tenant column is known.
 	GateSchema, Guard string
 	// Ours is true for the two policies that Guard makes.
-	Ours bool
+	Ours         bool
+	TableName    string
+	TableComment *string
+	Enabled      bool
+	// Privileges are the role's on the table. Inherited is false if the policy applies only after SET ROLE.
+	Privileges []string
+	Inherited  bool
+	Links      []link
 }
 
 // policy is a policy that applies to the restricted role, with its two clauses read.
@@ -49,26 +57,125 @@ func (e *doctorRun) examinePolicies(ctx context.Context) error {
 			e.known.Tenants[p.Table] = column
 		}
 	}
+	e.followParents(order, tables)
 	for _, table := range order {
+		if !tables[table][0].Exposed {
+			continue
+		}
+		column := cmp.Or(e.known.Tenants[table], e.known.Children[table])
 		for _, p := range tables[table] {
-			if p.Exposed {
-				e.checkPolicy(p, tables[table], e.known.Tenants[table])
+			e.checkPolicy(p, tables[table], column)
+		}
+		e.checkHidden(tables[table], column)
+	}
+	return nil
+}
+
+// followParents finds the tables without a tenant column whose policy asks for a row
+// of a parent that is itself tied to the tenant. The link then stands for the tenant.
+func (e *doctorRun) followParents(order []uint32, tables map[uint32][]policy) {
+	e.known.Children = map[uint32]string{}
+	for known := -1; known < len(e.known.Children); {
+		known = len(e.known.Children)
+		for _, table := range order {
+			follow := func(c *clause, text string, links []link) {
+				l, ok := readLink(text, links)
+				if ok && e.known.Tenants[table] == "" && cmp.Or(e.known.Tenants[l.Parent], e.known.Children[l.Parent]) != "" {
+					*c = clause{column: l.Column}
+					e.known.Children[table] = cmp.Or(e.known.Children[table], l.Column)
+				}
+			}
+			for i := range tables[table] {
+				p := &tables[table][i]
+				follow(&p.using, p.Using, p.Links)
+				follow(&p.check, cmp.Or(p.Check, p.Using), p.Links)
 			}
 		}
 	}
-	return nil
+}
+
+// checkHidden reports the commands for which a table's policies keep a tenant from its own rows.
+func (e *doctorRun) checkHidden(policies []policy, column string) {
+	table := policies[0]
+	// The check "table" reports these.
+	if !table.Enabled || !slices.ContainsFunc(policies, func(p policy) bool { return p.Permissive }) {
+		return
+	}
+	var missing, narrow []string
+	for _, command := range []struct{ word, letter string }{{"SELECT", "r"}, {"INSERT", "a"}, {"UPDATE", "w"}, {"DELETE", "d"}} {
+		if !slices.Contains(table.Privileges, command.word) {
+			continue
+		}
+		var admitted bool
+		var partial []string
+		for _, p := range policies {
+			if !p.Inherited || p.Command != "*" && p.Command != command.letter {
+				continue
+			}
+			switch hides := p.hides(command.word, column); {
+			case p.Permissive && !hides:
+				admitted = true
+			case !hides:
+			case strings.Contains(orEmpty(p.Comment), "writegate:reviewed"):
+				admitted = admitted || p.Permissive
+			case p.Permissive:
+				partial = append(partial, p.Object)
+			default:
+				narrow = append(narrow, p.Object)
+			}
+		}
+		if !admitted && partial == nil {
+			missing = append(missing, command.word)
+		} else if !admitted {
+			narrow = append(narrow, partial...)
+		}
+	}
+	s := suspect{Object: table.TableName, Target: new("TABLE " + table.TableName), Comment: table.TableComment}
+	var risks []string
+	if missing != nil {
+		risks = append(risks, "no policy admits the restricted role's "+strings.Join(missing, ", ")+", which therefore fails or finds no rows")
+		s.Choices = append(s.Choices, choice("Protect it. A tenant can then read and write all of its own rows.", table.Guard))
+	}
+	slices.Sort(narrow)
+	for _, name := range slices.Compact(narrow) {
+		risks = append(risks, "the policy "+name+" asks for more than the tenant, so it can keep a tenant from its own rows")
+		s.Choices = append(s.Choices, choice("Drop that policy, or limit it to other roles. Its rule then stops holding, and the table needs protect if it has no other.",
+			"DROP POLICY "+name+";"))
+	}
+	if s.Risk = strings.Join(risks, "; "); s.Risk != "" {
+		e.report("hidden", s)
+	}
+}
+
+// hides reports whether p leaves out some of a tenant's rows from a command. A permissive
+// policy that is not tied to the tenant is reported as a leak instead.
+func (p policy) hides(command, column string) bool {
+	hides := func(c clause, text string) bool {
+		if c.absent || text == "true" {
+			return c.absent && p.Permissive
+		}
+		return c.never || c.partial || !p.Permissive && (c.column == "" || c.column != column)
+	}
+	return command != "INSERT" && hides(p.using, p.Using) ||
+		(command == "INSERT" || command == "UPDATE") && hides(p.check, cmp.Or(p.Check, p.Using))
 }
 
 func (e *doctorRun) checkPolicy(p policy, siblings []policy, column string) {
 	s := suspect{Object: p.Object, Target: new("POLICY " + p.Object), Comment: p.Comment}
 	if flaw := p.flaw(siblings, column); flaw != "" {
-		s.Failure, s.Risk, s.Remedy = true, flaw, "DROP POLICY "+p.Object+";"
+		s.Failure, s.Risk = true, flaw
+		drop := "DROP POLICY " + p.Object + ";"
 		soundLeft := slices.ContainsFunc(siblings, func(q policy) bool { return q.Permissive && q.flaw(nil, column) == "" })
 		if (p.Ours || !soundLeft) && p.Guard != "" {
-			s.Remedy += "\n" + p.Guard
+			drop += "\n" + p.Guard
+		}
+		s.Choices = [][]*string{
+			choice("Drop it. Every role loses the rows that only this policy shows it, so a service that relies on it is locked out.", drop),
+			choice("Limit it, with ALTER POLICY and TO, to the roles that need it. Actions then reach only what the other policies show.", ""),
 		}
 	} else if p.using.subquery || p.check.subquery {
 		s.Risk = "its subquery can read rows that another transaction has just changed, and admit what is no longer allowed"
+		s.Choices = [][]*string{choice("Lock the rows that it reads, with FOR SHARE. Their writers then wait for its readers.", "")}
 	} else {
 		return
 	}

@@ -36,7 +36,7 @@ func TestARestoreWithoutPrivilegesReopensNothingAndDoctorNamesEachTable(t *testi
 		p.migrate()
 		wantEqual(t, "may delete", pgtest.Value[bool](t, p.db.AdminURL, mayDelete, p.db.App), false)
 		for _, f := range p.want(severity + " table-grants books.ledger; " + severity + " table-grants public.notes") {
-			p.asOwner(strings.Replace(f.Remedy, ", UPDATE, DELETE", "", 1))
+			p.asOwner(strings.Replace(chosen(f.Remedy, 0), ", UPDATE, DELETE", "", 1))
 		}
 		p.migrate()
 		p.want("")

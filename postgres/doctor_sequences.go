@@ -3,6 +3,7 @@ package postgres
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 )
@@ -29,11 +30,13 @@ func (e *doctorRun) examineSequences(ctx context.Context) error {
 	for _, c := range counters {
 		s := suspect{Object: c.Sequence, Remedy: c.Remedy}
 		if !c.Gates {
+			s.Remedy, s.Choices = "", [][]*string{choice("Move it past the rows. The values between are never given out, so if you chose "+
+				"a far value yourself, few may be left.", c.Remedy)}
 			s.Target, s.Comment = new("SEQUENCE "+c.Sequence), c.Comment
 		}
-		behind, err := e.isBehind(ctx, c)
-		switch state := sqlState(err); {
-		case ctx.Err() == nil && (state == "57014" || state == "55P03"):
+		behind, err := probe[bool](ctx, e, c.Behind, 10*time.Second)
+		switch {
+		case gaveUp(ctx, err):
 			s.Risk = fmt.Sprintf("%s was too large or too busy to read, so the sequence may be behind it", c.Column)
 		case err != nil:
 			return err
@@ -49,13 +52,20 @@ func (e *doctorRun) examineSequences(ctx context.Context) error {
 	return nil
 }
 
-// isBehind limits its time, because a column that leads no index is read in full.
-func (e *doctorRun) isBehind(ctx context.Context, c counter) (behind bool, err error) {
+// probe reads a table as the owner. It limits its time, because a column that leads no index is read in full.
+func probe[T any](ctx context.Context, e *doctorRun, query string, limit time.Duration) (answer T, err error) {
 	err = pgx.BeginTxFunc(ctx, e.owner, pgx.TxOptions{IsoLevel: pgx.ReadCommitted, AccessMode: pgx.ReadOnly}, func(tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, `SET LOCAL statement_timeout = '10s'; SET LOCAL lock_timeout = '500ms'`, pgx.QueryExecModeSimpleProtocol); err != nil {
+		settings := fmt.Sprintf(`SET LOCAL statement_timeout = %d; SET LOCAL lock_timeout = '500ms'; SET LOCAL jit = off;
+			SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL standard_conforming_strings = on`, limit.Milliseconds())
+		if _, err := tx.Exec(ctx, settings, pgx.QueryExecModeSimpleProtocol); err != nil {
 			return err
 		}
-		return tx.QueryRow(ctx, c.Behind, unprepared).Scan(&behind)
+		return tx.QueryRow(ctx, query, unprepared).Scan(&answer)
 	})
-	return behind, err
+	return answer, err
+}
+
+// gaveUp reports whether a probe met one of its own limits.
+func gaveUp(ctx context.Context, err error) bool {
+	return ctx.Err() == nil && (sqlState(err) == "57014" || sqlState(err) == "55P03")
 }

@@ -78,8 +78,15 @@ func (e *doctorRun) examineSchema(ctx context.Context) error {
 		case s.Reads:
 			reader = pool
 		case reader == nil:
-			e.failSetUp(e.quoted, fmt.Sprintf("the role %q has no access to the gate's tables", s.Role),
-				fmt.Sprintf("SELECT %s.grant_access(%s);", e.quoted, literal(s.Role)))
+			e.report("schema", suspect{
+				Failure: true, Object: e.quoted, Risk: fmt.Sprintf("the role %q has no access to the gate's tables", s.Role),
+				Choices: [][]*string{
+					choice("Give it the gate's tables. A role that is new to the gate also gets every protected table.",
+						fmt.Sprintf("SELECT %s.grant_access(%s);", e.quoted, literal(s.Role))),
+					choice("Give it the gate's tables, and only the protected tables that you list. It loses any others.",
+						fmt.Sprintf("SELECT %s.grant_access_to(%s, '{}');", e.quoted, literal(s.Role))),
+				},
+			})
 		}
 	}
 	if reader == nil {

@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -72,7 +73,27 @@ func (p patient) leaks(probe string) bool {
 // leak is built by the superuser, who starts in the owner's role. Its probe must
 // touch a row before the remedies and none after them, or the reverse if it is
 // one that the other tenant blocks.
-type leak struct{ build, want, probe, blocked string }
+type leak struct {
+	build, want, probe, blocked string
+	// choice is the one to take, counted from 0.
+	choice int
+}
+
+// chosen is the SQL of one of a remedy's choices, or the remedy if it is ready to run.
+func chosen(remedy string, index int) string {
+	choices := regexp.MustCompile(`(?m)^-- \d+\. `).Split(remedy, -1)
+	if len(choices) == 1 {
+		return remedy
+	}
+	_, sql, _ := strings.Cut(choices[index+1], "\n"+choiceIndent)
+	return strings.ReplaceAll(sql, "\n"+choiceIndent, "\n")
+}
+
+// ready reports whether a remedy has more than comments.
+func ready(remedy string) bool {
+	return slices.ContainsFunc(strings.FieldsFunc(remedy, func(r rune) bool { return r == '\n' || r == '\r' }),
+		func(line string) bool { return !strings.HasPrefix(line, "--") })
+}
 
 func (p patient) changeDeliveries(leaks []leak) {
 	for _, l := range leaks {
@@ -84,7 +105,8 @@ func (p patient) changeDeliveries(leaks []leak) {
 		}
 		probe(false)
 		for _, f := range p.want(l.want) {
-			pgtest.Exec(p, p.db.AdminURL, f.Remedy)
+			wantEqual(p, "ready to run: "+f.Remedy, ready(f.Remedy), strings.Contains(f.Remedy, ".unforce("))
+			pgtest.Exec(p, p.db.AdminURL, chosen(f.Remedy, l.choice))
 		}
 		probe(true)
 	}
@@ -118,7 +140,7 @@ func TestDoctorReportsWhatOpenRefuses(t *testing.T) {
 		if len(findings) != 1 || findings[0].Severity != Failure || !strings.Contains(findings[0].Risk, risk) {
 			t.Fatalf("got %v, want one failure that says %q", findings, risk)
 		}
-		return findings[0].Remedy
+		return chosen(findings[0].Remedy, 0)
 	}
 	says(cfg, "tables are missing")
 	wantEqual(t, "Doctor migrated", pgtest.Value[bool](t, db.AdminURL, `SELECT to_regnamespace('"My Gate"') IS NOT NULL`), false)
@@ -141,7 +163,7 @@ func TestDoctorAsksOnceForEachCheck(t *testing.T) {
 	for batch := range 10 {
 		pgtest.Exec(t, db.OwnerURL, fmt.Sprintf(`DO $$ BEGIN FOR i IN %d..%d LOOP
 			EXECUTE format('CREATE TABLE t%%s (tenant_id bigint); GRANT SELECT, INSERT ON t%%1$s TO %s;
-				ALTER TABLE t%%1$s ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
+				ALTER TABLE t%%1$s ENABLE ROW LEVEL SECURITY; CREATE POLICY writegate_owner ON t%%1$s TO CURRENT_USER USING (true);
 				CREATE POLICY p ON t%%1$s USING (tenant_id = writegate.current_tenant_bigint())', i);
 		END LOOP; END $$`, batch*200, batch*200+199, db.App))
 	}

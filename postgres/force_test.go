@@ -65,7 +65,7 @@ func (p patient) forced() string {
 func (p patient) mend(findings []Finding) {
 	p.Helper()
 	for _, f := range findings {
-		pgtest.Exec(p, p.db.OwnerURL, f.Remedy)
+		pgtest.Exec(p, p.db.OwnerURL, chosen(f.Remedy, 0))
 	}
 }
 
@@ -139,7 +139,8 @@ func TestForceStaysWhereItHidesRows(t *testing.T) {
 			p.migrate()
 			wantEqual(t, "rows", seen(), before)
 			wantEqual(t, "forced", p.forced(), "checked dropped everyone grouped moved narrowed staff")
-			findings := p.want("warning owner public." + strings.ReplaceAll(p.forced(), " ", "; warning owner public."))
+			findings := p.want("warning hidden public.everyone; warning hidden public.tenants; warning owner public." +
+				strings.ReplaceAll(p.forced(), " ", "; warning owner public."))[2:]
 
 			// As the first version did, protect makes a restrictive policy bind the owner.
 			p.asOwner(`CREATE TABLE later AS TABLE tenants; CREATE POLICY r ON later AS RESTRICTIVE` + onlyA + `; SELECT writegate.protect('later', 'tenant_id')`)

@@ -56,7 +56,8 @@ func TestTheManualsRecipesRestorePostgreSQL(t *testing.T) {
 	same(t, "migrate and doctor both name it", strings.Count(named.Stdout, "[table-grants] writegate_demo.guilds\n"), 2)
 	for _, f := range decoded[diagnosis](t, at(other).Run(t, "doctor", "--json")).Findings {
 		if f.Check == "table-grants" {
-			pgtest.Exec(t, other.OwnerURL, strings.Replace(f.Remedy, ", DELETE ON writegate_demo.guilds ", " ON writegate_demo.guilds ", 1))
+			grants := strings.ReplaceAll(f.Remedy, "--      GRANT", "GRANT")
+			pgtest.Exec(t, other.OwnerURL, strings.Replace(grants, ", DELETE ON writegate_demo.guilds ", " ON writegate_demo.guilds ", 1))
 		}
 	}
 	at(other).Run(t, "doctor").Want(t, 0, "No failures")

@@ -20,7 +20,12 @@ SELECT true, name,
 		WHEN prosecdef THEN format('it is SECURITY DEFINER, so it runs as %s and not under the caller''s policies', proowner::regrole)
 		ELSE 'it sets the tenant, so it runs in that one whoever calls it'
 	END,
-	format('ALTER ROUTINE %s SECURITY INVOKER%s;', name, CASE WHEN switches THEN ' RESET writegate.tenant' END),
+	NULL, ARRAY[
+		['Run it as its caller. Every caller, your old code included, then needs its own privileges on what it uses, and it sees only the caller''s rows.',
+			format('ALTER ROUTINE %s SECURITY INVOKER%s;', name, CASE WHEN switches THEN ' RESET writegate.tenant' END)],
+		[CASE WHEN prorettype NOT IN ('trigger'::regtype, 'event_trigger'::regtype)
+			THEN 'Close it to the restricted role. Actions cannot call it, and other callers need a grant of their own first.' END,
+			format('REVOKE EXECUTE ON ROUTINE %s FROM PUBLIC, %I;', name, session_user)]],
 	'ROUTINE ' || name, obj_description(f.oid, 'pg_proc')
 FROM routines f
 WHERE (prosecdef OR switches) AND CASE

@@ -1,5 +1,8 @@
 SELECT true, name, format('the restricted role can act as its owner, %s, and so can %s', o.owner::regrole, power),
-	format('ALTER %s %s OWNER TO %s;', kind, name, coalesce(quote_ident(given.owner), 'CURRENT_USER')), NULL, NULL
+	NULL, ARRAY[
+		[format('Hand it over. Whatever connects as %s loses every right that came from owning it, so a service that runs as that role is locked out.', o.owner::regrole),
+			format('ALTER %s %s OWNER TO %s;', kind, name, coalesce(quote_ident(given.owner), 'CURRENT_USER'))],
+		['Leave this role as it is, and give the gate a new one that has nothing else, as `writegate init` does. Its URL changes.', NULL]], NULL, NULL
 FROM given, (
 	SELECT 'TABLE', name, owner, 'change it, or switch its policies off' FROM relations
 	UNION ALL

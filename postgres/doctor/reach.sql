@@ -2,11 +2,14 @@
 -- server computes only the tables that the check uses.
 WITH RECURSIVE
 given AS (
-	SELECT * FROM json_to_record($1::json) AS (schema text, owner text, grants json, tenants json)
+	SELECT * FROM json_to_record($1::json) AS (schema text, owner text, grants json, tenants json, children json)
 ),
 -- By inheritance or SET ROLE from session_user, to which a connection can always return.
 reach AS (
 	SELECT * FROM pg_roles WHERE pg_has_role(session_user, oid, 'MEMBER')
+),
+this_database AS (
+	SELECT shobj_description(oid, 'pg_database') AS comment FROM pg_database WHERE datname = current_database()
 ),
 grantees (id, name) AS (
 	SELECT oid, oid::regrole::text FROM reach UNION ALL SELECT 0, 'PUBLIC'
@@ -77,6 +80,12 @@ writable AS (
 tenant_columns AS (
 	SELECT a.attrelid AS id, a.attname AS name, a.attnum AS number
 	FROM json_each_text((SELECT tenants FROM given)) t
+	JOIN pg_attribute a ON a.attrelid = t.key::oid AND quote_ident(a.attname) = t.value
+),
+-- The column by which a policy ties a table without a tenant column to its parent.
+parent_links AS (
+	SELECT a.attrelid AS id, a.attname AS name, a.attnum AS number
+	FROM json_each_text((SELECT children FROM given)) t
 	JOIN pg_attribute a ON a.attrelid = t.key::oid AND quote_ident(a.attname) = t.value
 ),
 -- The statement that protects a table, by the likeliest column: one that its own

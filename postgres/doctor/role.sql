@@ -15,12 +15,15 @@ WITH powers AS (
 )
 SELECT true, quote_ident(session_user),
 	CASE WHEN itself THEN 'the restricted role ' ELSE format('the restricted role is a member of %s, which ', p.oid::regrole) END || risk,
-	coalesce(CASE
-		WHEN NOT itself THEN (
-			SELECT string_agg(format('REVOKE %s FROM %I%s CASCADE;', m.roleid::regrole, session_user, ' GRANTED BY ' || quote_ident(g.rolname)), E'\n')
-			FROM pg_auth_members m LEFT JOIN pg_roles g ON g.oid = m.grantor
-			WHERE pg_get_userbyid(m.member) = session_user AND pg_has_role(m.roleid, p.oid, 'MEMBER'))
-		WHEN attribute IS NOT NULL THEN format('ALTER ROLE %I %s;', session_user, attribute)
-	END, '-- Run `writegate init`, and connect as the role that it makes.'),
+	NULL, ARRAY[
+		[CASE WHEN statement IS NOT NULL THEN 'Take that away. Whatever else connects as this role loses it too, and may be locked out.' END, statement],
+		['Leave this role as it is, and give the gate a new one that has nothing else, as `writegate init` does. Its URL changes.', NULL]],
 	NULL, NULL
-FROM powers p ORDER BY 3
+FROM powers p, LATERAL (SELECT CASE
+	WHEN NOT itself THEN (
+		SELECT string_agg(format('REVOKE %s FROM %I%s CASCADE;', m.roleid::regrole, session_user, ' GRANTED BY ' || quote_ident(g.rolname)), E'\n')
+		FROM pg_auth_members m LEFT JOIN pg_roles g ON g.oid = m.grantor
+		WHERE pg_get_userbyid(m.member) = session_user AND pg_has_role(m.roleid, p.oid, 'MEMBER'))
+	WHEN attribute IS NOT NULL THEN format('ALTER ROLE %I %s;', session_user, attribute)
+END) mend (statement)
+ORDER BY 3

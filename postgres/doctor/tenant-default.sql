@@ -6,6 +6,10 @@ WITH stored AS (
 		AND (setdatabase = 0 OR setdatabase = (SELECT oid FROM pg_database WHERE datname = current_database()))
 )
 SELECT true, 'writegate.tenant', 'a connection starts in a tenant, so a query outside the gate reaches that tenant''s rows',
-	coalesce(string_agg(statement, E'\n'), '-- Take it out of the URL, the server''s configuration, or the code that runs SET without LOCAL.'), NULL, NULL
+	NULL, ARRAY[
+		[CASE WHEN count(*) > 0 THEN 'Take it out. Code that relies on it then sees no rows until it sets a tenant.'
+			ELSE 'Take it out of the URL, the server''s configuration, or the code that runs SET without LOCAL. Code that relies on it then sees no rows.' END,
+			string_agg(statement, E'\n')],
+		['Set it only for the role that needs it, and give the gate another.', NULL]], NULL, NULL
 FROM stored
 HAVING count(*) > 0 OR current_setting('writegate.tenant', true) <> ''

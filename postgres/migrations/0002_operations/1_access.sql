@@ -37,6 +37,8 @@ BEGIN
 		PERFORM @schema@.grant_table(t, grantee) FROM @schema@.protected_tables() t JOIN pg_class c ON c.oid = t
 		WHERE pg_has_role(c.relowner, 'USAGE') AND c.relacl IS NOT NULL;
 	END IF;
+	-- After a restore, so that a role's list follows it through a later rename.
+	UPDATE @schema@.limited_roles l SET id = r.oid FROM pg_roles r WHERE r.rolname = l.name AND r.oid <> l.id;
 	DELETE FROM @schema@.restricted_roles WHERE role NOT IN (SELECT @schema@.grantees());
 	PERFORM @schema@.apply_grants();
 END $$;
