@@ -54,6 +54,7 @@ func TestDoctorsRemediesLeaveAServiceAsItWas(t *testing.T) {
 			CREATE INDEX users_like ON users USING gin (email gin_trgm_ops);
 			CREATE TABLE domains (org_id bigint, host text PRIMARY KEY, made_by int REFERENCES users, checked_by int REFERENCES users, post bigint REFERENCES posts);
 			CREATE UNIQUE INDEX posts_by_org ON posts (id, org_id); CREATE UNIQUE INDEX domains_by_org ON domains (org_id, host);
+			CREATE INDEX ON users (org_id, id); CREATE INDEX ON users (org_id, token);
 			CREATE TABLE visits (org_id bigint, day int) PARTITION BY RANGE (day);
 			CREATE TABLE legacy (org_id bigint); ALTER TABLE legacy ENABLE ROW LEVEL SECURITY;
 			CREATE POLICY old ON legacy USING (org_id = coalesce(current_setting('app.org', true), '1')::bigint);
@@ -92,7 +93,6 @@ func TestDoctorsRemediesLeaveAServiceAsItWas(t *testing.T) {
 		var runnable []Finding
 		remedies := map[string]string{}
 		for _, f := range findings {
-			p.Logf("%s [%s] %s: %s\n%s", f.Severity, f.Check, f.Object, f.Risk, f.Remedy)
 			remedies[f.Check+" "+f.Object] = f.Remedy
 			if ready(f.Remedy) {
 				runnable = append(runnable, f)
@@ -116,12 +116,14 @@ func TestDoctorsRemediesLeaveAServiceAsItWas(t *testing.T) {
 			wantEqual(p, finding+" says "+says, strings.Contains(remedies[p.fill(finding)], says), true)
 		}
 
-		// Two foreign keys share one new index, the third has its own already, and the key takes over its twin.
+		// Two foreign keys share one index in place of a plain one, and the third has its own already.
+		// One key takes over its twin, and the other replaces a plain index.
 		count := pgtest.Value[int](p, p.db.OwnerURL, indexes)
 		for _, finding := range []string{"foreign-key domains_made_by_fkey", "foreign-key domains_checked_by_fkey", "foreign-key domains_post_fkey", "key domains_pkey"} {
 			p.asOwner(chosen(remedies[finding+" ON public.domains"], 0))
 		}
-		wantEqual(p, "indexes", pgtest.Value[int](p, p.db.OwnerURL, indexes), count)
+		p.asOwner(chosen(remedies["key users_token_key ON public.users"], 0))
+		wantEqual(p, "indexes", pgtest.Value[int](p, p.db.OwnerURL, indexes), count-2)
 	})
 }
 

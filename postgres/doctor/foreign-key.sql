@@ -9,6 +9,7 @@ links AS (
 		EXISTS (SELECT FROM pg_index u, LATERAL (SELECT (u.indkey::int2[])[0:u.indnkeyatts - 1]) key (columns)
 			WHERE u.indrelid = k.confrelid AND u.indisunique AND u.indimmediate AND u.indisvalid AND u.indpred IS NULL
 				AND key.columns @> (pt.number || k.confkey) AND key.columns <@ (pt.number || k.confkey)) AS has_key,
+		(SELECT min(statement) FROM plain_indexes x WHERE x.id = k.confrelid AND x.columns = pt.number || k.confkey) AS repeated,
 		CASE WHEN k.condeferred THEN ' DEFERRABLE INITIALLY DEFERRED' WHEN k.condeferrable THEN ' DEFERRABLE' END AS timing,
 		k.confdeltype NOT IN ('a', 'r') AND 'DELETE' = ANY (d.privileges) OR k.confupdtype NOT IN ('a', 'r') AND 'UPDATE' = ANY (d.privileges) AS cascades
 	FROM pg_constraint k
@@ -46,7 +47,7 @@ SELECT child_tenant IS NOT NULL, format('%I ON %s', conname, child),
 					child, conname, child_tenant, child_columns, parent, parent_tenant, parent_columns),
 				' ON UPDATE ' || on_update.words, ' ON DELETE ' || on_delete.words,
 				-- The tenant must keep its value.
-				CASE WHEN confdeltype IN ('n', 'd') THEN format(' (%s)', child_columns) END, timing, ';')]
+				CASE WHEN confdeltype IN ('n', 'd') THEN format(' (%s)', child_columns) END, timing, ';', CASE WHEN NOT has_key THEN repeated END)]
 	END],
 	format('CONSTRAINT %I ON %s', conname, child), obj_description(links.oid, 'pg_constraint')
 FROM links

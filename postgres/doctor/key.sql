@@ -10,6 +10,8 @@ WITH keys AS (
 				AND theirs.columns @> (t.number || key.columns) AND theirs.columns <@ (t.number || key.columns)
 				AND pg_get_expr(u.indexprs, r.id) IS NOT DISTINCT FROM pg_get_expr(i.indexprs, r.id)
 				AND pg_get_expr(u.indpred, r.id) IS NOT DISTINCT FROM pg_get_expr(i.indpred, r.id)) AS twin,
+		(SELECT min(statement) FROM plain_indexes p
+			WHERE p.id = r.id AND i.indisunique AND i.indpred IS NULL AND p.columns = t.number || key.columns[:]) AS repeated,
 		-- A value that no user chooses collides only if the application lets one be chosen.
 		EXISTS (
 			SELECT FROM pg_attribute a
@@ -47,7 +49,7 @@ SELECT excludes OR NOT generated, format('%I ON %s', relname, table_name),
 			ELSE CASE WHEN amname = 'gist' THEN E'CREATE EXTENSION IF NOT EXISTS btree_gist;\n' ELSE '' END ||
 				format('ALTER TABLE %s DROP CONSTRAINT %I, ADD CONSTRAINT %2$I %s;', table_name, conname,
 					overlay(definition PLACING format('(%I%s, ', tenant, CASE WHEN excludes THEN ' WITH =' END) FROM strpos(definition, '(') FOR 1))
-		END]],
+		END || CASE WHEN twin IS NULL THEN coalesce(repeated, '') ELSE '' END]],
 	CASE WHEN key IS NULL THEN 'INDEX ' || index::regclass ELSE format('CONSTRAINT %I ON %s', conname, table_name) END,
 	coalesce(obj_description(key, 'pg_constraint'), obj_description(index, 'pg_class'))
 FROM keys ORDER BY 2

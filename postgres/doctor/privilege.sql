@@ -1,6 +1,6 @@
 SELECT true, r.name, 'policies do not cover ' || string_agg(DISTINCT privilege || ', which ' || power, '; or '),
 	NULL, ARRAY[['Revoke it. Code that uses it fails, also in other roles that have it the same way.', string_agg(statement, E'\n' ORDER BY statement)]],
-	'TABLE ' || CASE WHEN r.kind IN ('r', 'p') THEN r.name END, r.comment
+	CASE r.kind WHEN 'v' THEN 'VIEW ' WHEN 'm' THEN 'MATERIALIZED VIEW ' WHEN 'f' THEN 'FOREIGN TABLE ' ELSE 'TABLE ' END || r.name, r.comment
 FROM relations r JOIN revocations USING (id) JOIN (VALUES
 	('TRUNCATE', 'deletes the rows of every tenant'),
 	('REFERENCES', 'lets a foreign key probe for hidden rows'),

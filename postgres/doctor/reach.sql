@@ -88,6 +88,13 @@ parent_links AS (
 	FROM json_each_text((SELECT children FROM given)) t
 	JOIN pg_attribute a ON a.attrelid = t.key::oid AND quote_ident(a.attname) = t.value
 ),
+-- The indexes that a unique one on the same columns would repeat, each with the statement that drops it.
+plain_indexes AS (
+	SELECT indrelid AS id, (indkey::int2[])[0:] AS columns, format(E'\nDROP INDEX IF EXISTS %s;', indexrelid::regclass) AS statement
+	FROM pg_index JOIN pg_class x ON x.oid = indexrelid AND NOT x.relispartition JOIN pg_am am ON am.oid = x.relam AND amname = 'btree'
+	WHERE NOT indisunique AND NOT indisexclusion AND indpred IS NULL AND indexprs IS NULL AND 0 = ALL (indoption::int2[])
+		AND NOT EXISTS (SELECT FROM pg_opclass c WHERE c.oid = ANY (indclass::oid[]) AND NOT c.opcdefault)
+),
 -- The statement that protects a table, by the likeliest column: one that its own
 -- policies use, or else the name that most others do.
 policy_columns AS (
