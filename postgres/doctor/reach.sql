@@ -2,11 +2,14 @@
 -- server computes only the tables that the check uses.
 WITH RECURSIVE
 given AS (
-	SELECT * FROM json_to_record($1::json) AS (schema text, owner text, grants json, tenants json)
+	SELECT * FROM json_to_record($1::json) AS (schema text, owner text, grants json, tenants json, children json)
 ),
 -- By inheritance or SET ROLE from session_user, to which a connection can always return.
 reach AS (
 	SELECT * FROM pg_roles WHERE pg_has_role(session_user, oid, 'MEMBER')
+),
+this_database AS (
+	SELECT shobj_description(oid, 'pg_database') AS comment FROM pg_database WHERE datname = current_database()
 ),
 grantees (id, name) AS (
 	SELECT oid, oid::regrole::text FROM reach UNION ALL SELECT 0, 'PUBLIC'
@@ -78,6 +81,19 @@ tenant_columns AS (
 	SELECT a.attrelid AS id, a.attname AS name, a.attnum AS number
 	FROM json_each_text((SELECT tenants FROM given)) t
 	JOIN pg_attribute a ON a.attrelid = t.key::oid AND quote_ident(a.attname) = t.value
+),
+-- The column by which a policy ties a table without a tenant column to its parent.
+parent_links AS (
+	SELECT a.attrelid AS id, a.attname AS name, a.attnum AS number
+	FROM json_each_text((SELECT children FROM given)) t
+	JOIN pg_attribute a ON a.attrelid = t.key::oid AND quote_ident(a.attname) = t.value
+),
+-- The indexes that a unique one on the same columns would repeat, each with the statement that drops it.
+plain_indexes AS (
+	SELECT indrelid AS id, (indkey::int2[])[0:] AS columns, format(E'\nDROP INDEX IF EXISTS %s;', indexrelid::regclass) AS statement
+	FROM pg_index JOIN pg_class x ON x.oid = indexrelid AND NOT x.relispartition JOIN pg_am am ON am.oid = x.relam AND amname = 'btree'
+	WHERE NOT indisunique AND NOT indisexclusion AND indpred IS NULL AND indexprs IS NULL AND 0 = ALL (indoption::int2[])
+		AND NOT EXISTS (SELECT FROM pg_opclass c WHERE c.oid = ANY (indclass::oid[]) AND NOT c.opcdefault)
 ),
 -- The statement that protects a table, by the likeliest column: one that its own
 -- policies use, or else the name that most others do.
