@@ -131,6 +131,8 @@ func (c *Call) mayEnter(tenant string) error {
 	switch {
 	case c.attempt.pending.tenant != "":
 		return misuse("EnterTenant works once, and only in a NoTenant action")
+	case c.attempt.pending.tenantUsedBy != "":
+		return misuse("%s was called before EnterTenant; call it afterwards", c.attempt.pending.tenantUsedBy)
 	case c.attempt.depth > 0:
 		return misuse("EnterTenant does not work in a savepoint, whose rollback would leave the tenant again")
 	}
@@ -146,6 +148,8 @@ type attempt struct {
 	readOnly bool
 	// trace goes with the attempt's events.
 	trace string
+	// turn is the id of the turn whose TxStep this is, or empty.
+	turn string
 
 	mu sync.Mutex
 	// tx is nil without a transaction, and once the gate has taken it back.
@@ -167,6 +171,8 @@ type pending struct {
 	tags                 []string
 	callbacks            []func(context.Context) error
 	signalled            bool
+	// tenantUsedBy names a method that has written under the tenant, which so cannot change.
+	tenantUsedBy string
 	// bytes is the JSON of the events and the turns' inputs.
 	bytes int64
 

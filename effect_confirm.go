@@ -31,10 +31,7 @@ func (c *Call) ConfirmEffect(ctx context.Context, key string, result any) error 
 	if err := c.gate.confirm(ctx, tx, c.Tenant(), key, result); err != nil {
 		return err
 	}
-	return a.change(func() error {
-		a.pending.signalled = true
-		return nil
-	})
+	return a.wakeTurns()
 }
 
 var errNoEffect = errors.New("the tenant has no effect with that key")

@@ -28,6 +28,11 @@ type TurnSpec[In, Out any] struct {
 	// skips the finished steps. So whatever varies or acts belongs in a step. An
 	// error marked Permanent fails the turn; any other is tried again.
 	Run func(ctx context.Context, t *Turn, in In) (Out, error)
+	// OnAbort, if set, runs as durably as Run once the turn has failed or was cancelled, unless
+	// it never ran. It has step names of its own, and reads Run's with Recorded. cause is
+	// ErrTurnCancelled, or ErrTurnFailed with the errors that were recorded. The turn keeps
+	// its order key meanwhile, and parks if OnAbort fails. Run never runs again.
+	OnAbort func(ctx context.Context, t *Turn, in In, cause error) error
 
 	// Attempts is how often a step is tried, or an effect sent, before the turn is
 	// parked. Default 10.
@@ -62,6 +67,7 @@ type TurnType[In, Out any] struct {
 	keep       time.Duration
 	listed     turn.ErrorKinds
 	losses     *jsonvalue.Warner
+	hasOnAbort bool
 }
 
 // DefineTurn checks a spec, reports all its mistakes together, and has Gate.Run
@@ -91,7 +97,7 @@ func DefineTurn[In, Out any](g *Gate, s TurnSpec[In, Out]) (*TurnType[In, Out], 
 	g.turns.Define(turn.Program{
 		Definition: definition, Attempts: cmp.Or(s.Attempts, 10), Crashes: cmp.Or(s.Crashes, 5),
 		Backoff: first, MaxBackoff: cmp.Or(s.MaxBackoff, max(first, 5*time.Minute)), StepTimeout: cmp.Or(s.StepTimeout, 15*time.Minute),
-		ParkOnPassedTxStep: s.ParkOnPassedTxStep,
+		ParkOnPassedTxStep: s.ParkOnPassedTxStep, OnAbort: s.onAbort(g, values),
 		Run: func(ctx context.Context, r *turn.Run) (any, error) {
 			var in In
 			if err := r.Begin(values, &in); err != nil {
@@ -102,7 +108,7 @@ func DefineTurn[In, Out any](g *Gate, s TurnSpec[In, Out]) (*TurnType[In, Out], 
 		},
 	})
 	g.scheduler.Define(scheduled)
-	return &TurnType[In, Out]{g, definition, scheduled.Keep, listed, &values.Losses}, nil
+	return &TurnType[In, Out]{g, definition, scheduled.Keep, listed, &values.Losses, s.OnAbort != nil}, nil
 }
 
 func (s TurnSpec[In, Out]) check(m *mistakes) {

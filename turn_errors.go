@@ -10,8 +10,9 @@ import (
 // maxRecordedDetails bounds the JSON of the Details that are kept with a step's failure.
 const maxRecordedDetails = 64 << 10
 
-// gateErrors keep a step's *Error and its codes.
+// gateErrors keep a step's *Error, its codes, and how a child has ended.
 var gateErrors = turn.ErrorKinds{
+	turn.Sentinels("child", ErrTurnCancelled, ErrTurnFailed),
 	turn.NewErrorKind("error", recordError, func(e *Error) []error { return []error{e} }),
 	turn.NewErrorKind("codes", func(err error) ([]Code, bool) {
 		codes := codesIn(err)

@@ -25,7 +25,7 @@ type Schedule struct {
 
 // Schedule has the turn run with that input at each tick, by its highest version. It
 // takes the Call or DB of an action or a TxStep, and shares the fate of that attempt
-// and savepoint. The schedule belongs to the tenant that db is in by then, and replaces
+// and savepoint. The schedule belongs to the tenant of db, so it comes after EnterTenant. It replaces
 // that tenant's one of this name and key. Its next tick stays unless Cron or Zone differ.
 //
 // A bad key or Schedule is refused as invalid input. If Schedule fails, so does the action.
@@ -53,16 +53,12 @@ func (tt *TurnType[In, Out]) Unschedule(ctx context.Context, db DB, key string) 
 }
 
 func (tt *TurnType[In, Out]) changeSchedule(db DB, verb, key string, write func(store.Tx, store.ScheduleID) error) error {
-	a, err := attemptOf(db, verb)
-	if err != nil {
-		return err
-	}
-	if tx := a.open(); tx == nil || a.readOnly {
-		err = misuse("%s needs an open transaction that can write", verb)
-	} else if err = checkOptionalName("key", key); err == nil {
-		err = write(tx, store.ScheduleID{Tenant: store.StoredTenant(db.(*Call).Tenant()), Name: tt.definition.Name, Key: key})
-	}
-	return a.change(func() error { return err })
+	return writeInTenant(db, verb, func(tx store.Tx, tenant string) error {
+		if err := checkOptionalName("key", key); err != nil {
+			return err
+		}
+		return write(tx, store.ScheduleID{Tenant: tenant, Name: tt.definition.Name, Key: key})
+	})
 }
 
 // ScheduledAt returns the time of the tick that this turn runs, in UTC, however late it
@@ -71,7 +67,7 @@ func (t *Turn) ScheduledAt() time.Time { return schedule.TickTime(t.ID()) }
 
 // scheduled checks the spec's Schedule, and returns what the scheduler needs to know.
 func (s TurnSpec[In, Out]) scheduled(m *mistakes, d store.Definition) schedule.Program {
-	p := schedule.Program{Definition: d, Keep: cmp.Or(s.Keep, defaultKeep)}
+	p := schedule.Program{Definition: d, Keep: cmp.Or(s.Keep, defaultKeep), HasOnAbort: s.OnAbort != nil}
 	if s.Schedule == nil {
 		return p
 	}

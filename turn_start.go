@@ -27,6 +27,12 @@ type StartOptions struct {
 	OrderKey string
 	// At is the earliest time to run.
 	At time.Time
+	// Priority has the turn go before the tenant's ready turns of a lower one, each time that
+	// it is ready. It overtakes no order key and no other tenant. From -10,000 to 10,000.
+	Priority int
+	// Renew starts a new turn if that of the StartKey has failed or was cancelled. Otherwise
+	// that turn's id is returned, and a warning logged.
+	Renew bool
 }
 
 // Start adds a turn to the commit of an action or a TxStep, whose Call or DB it
@@ -76,6 +82,24 @@ func attemptOf(db DB, verb string) (*attempt, error) {
 	return nil, misuse("%s works only in Before, Execute, BeforeCommit and a TxStep", verb)
 }
 
+// writeInTenant runs a write in the transaction and the stored tenant of an action or a
+// TxStep. If it fails, so does the action.
+func writeInTenant(db DB, verb string, write func(tx store.Tx, tenant string) error) error {
+	a, err := attemptOf(db, verb)
+	if err != nil {
+		return err
+	}
+	if tx := a.open(); tx == nil || a.readOnly {
+		err = misuse("%s needs an open transaction that can write", verb)
+	} else {
+		err = write(tx, store.StoredTenant(db.(*Call).Tenant()))
+	}
+	return a.change(func() error {
+		a.pending.tenantUsedBy = verb
+		return err
+	})
+}
+
 func (a *attempt) mayStart(o StartOptions) error {
 	switch {
 	case a.readOnly:
@@ -106,7 +130,16 @@ func (tt *TurnType[In, Out]) StartAlone(ctx context.Context, tenant string, in I
 func (tt *TurnType[In, Out]) row(ctx context.Context, in In, o StartOptions) (row store.NewTurn, err error) {
 	row = store.NewTurn{
 		Definition: tt.definition, ID: uuid.NewString(), StartKey: o.StartKey, OrderKey: o.OrderKey, Keep: tt.keep,
-		Trace: tt.gate.tracer.Carry(ctx),
+		Trace: tt.gate.tracer.Carry(ctx), Priority: o.Priority, HasOnAbort: tt.hasOnAbort,
+	}
+	if o.StartKey != "" {
+		row.Renew, row.OnDead = o.Renew, func(id string) {
+			tt.gate.log.WarnContext(ctx, "writegate: a StartKey returned a turn that has failed or was cancelled; set Renew to start anew",
+				"turn", tt.definition.Name, "id", id)
+		}
+	}
+	if o.Priority < -store.MaxPriority || o.Priority > store.MaxPriority {
+		return row, classify(Invalid("priority", "must be from -10,000 to 10,000"))
 	}
 	if !o.At.IsZero() {
 		row.Delay = max(time.Until(o.At), 0)
@@ -157,6 +190,11 @@ func (c *Call) SignalTurn(ctx context.Context, id, name string, value any) error
 	if err := c.gate.signal(ctx, tx, c.Tenant(), id, name, value); err != nil {
 		return err
 	}
+	return a.wakeTurns()
+}
+
+// wakeTurns has the node look for turns after the commit.
+func (a *attempt) wakeTurns() error {
 	return a.change(func() error {
 		a.pending.signalled = true
 		return nil

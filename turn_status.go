@@ -21,7 +21,7 @@ const (
 	// TurnPending waits for a worker, its start time, its order key or its next try.
 	TurnPending TurnState = store.TurnPending
 	TurnRunning TurnState = store.TurnRunning
-	// TurnWaiting is in Sleep or Await, or waits until an effect can be checked.
+	// TurnWaiting is in Sleep, Await, Receive or Join, or waits until an effect can be checked.
 	TurnWaiting TurnState = store.TurnWaiting
 	// TurnInDoubt and TurnParked wait for an operator.
 	TurnInDoubt   TurnState = store.TurnInDoubt
@@ -55,24 +55,30 @@ type TurnStatus struct {
 	// DueAt is when a pending or waiting turn runs next, if that is known.
 	DueAt      time.Time `json:"due_at,omitzero"`
 	FinishedAt time.Time `json:"finished_at,omitzero"`
+	// Aborting says that the turn has failed or was cancelled, and that its step has not
+	// stopped yet or its OnAbort is not done. State tells of OnAbort only if that needs an operator.
+	Aborting bool `json:"aborting,omitempty"`
 }
 
 // Status describes one of the tenant's turns of this name, or fails with not_found.
 // It authorizes nothing.
 func (tt *TurnType[In, Out]) Status(ctx context.Context, tenant, id string) (TurnStatus, error) {
 	t, err := tt.find(ctx, tenant, id)
-	return TurnStatus{t.ID, TurnState(t.State), store.Readable(t.Step), t.Error, t.CreatedAt, t.DueAt, t.FinishedAt}, err
+	if !store.NeedsOperator(t.State) {
+		t = t.Ended()
+	}
+	return TurnStatus{t.ID, TurnState(t.State), store.Readable(t.Step), t.Error, t.CreatedAt, t.DueAt, t.FinishedAt, t.Ending.State != ""}, err
 }
 
 // Wait returns the turn's result once it has one, or ErrTurnFailed or
 // ErrTurnCancelled. It waits, until ctx ends, also through an outage of the store
 // and while the turn needs an operator. Beside ErrTurnFailed the error holds those of
-// TurnSpec.Errors and of the built-in effects that failed the turn.
+// TurnSpec.Errors and of the built-in effects that failed the turn. It does not wait for OnAbort.
 func (tt *TurnType[In, Out]) Wait(ctx context.Context, tenant, id string) (out Out, err error) {
 	state := "out of reach"
 	for try, began := 1, time.Now(); ; try++ {
 		t, err := tt.find(ctx, tenant, id)
-		switch {
+		switch t = t.Ended(); {
 		case err != nil && ctx.Err() == nil && (!storeFailed(err) || tt.gate.life.stopping.Err() != nil):
 			return out, err
 		case t.State == store.TurnFailed:
@@ -97,8 +103,9 @@ func (tt *TurnType[In, Out]) Wait(ctx context.Context, tenant, id string) (out O
 }
 
 // Cancel ends a turn that has not finished, or fails with ErrTurnState. No step is
-// recorded after it, but a send that has passed the barrier may still go out. It is
-// audited, and authorizes nothing.
+// recorded after it, but a send that has passed the barrier may still go out. A running
+// step's context ends within a second, and the turn keeps its order key until that step
+// has returned. Cancel does not wait for that. It is audited, and authorizes nothing.
 func (tt *TurnType[In, Out]) Cancel(ctx context.Context, tenant, id string) error {
 	t, err := tt.find(ctx, tenant, id)
 	if err != nil {

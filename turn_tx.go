@@ -33,7 +33,7 @@ func (t *Turn) transact(ctx context.Context, fn func(context.Context, DB) (*stor
 }
 
 func (t *Turn) transactIn(ctx context.Context, tx store.Tx, fn func(context.Context, DB) (*store.StepRecord, error)) error {
-	a := &attempt{tx: tx, pending: pending{tenant: t.Tenant()}, trace: t.gate.tracer.Carry(ctx)}
+	a := &attempt{tx: tx, pending: pending{tenant: t.Tenant()}, trace: t.gate.tracer.Carry(ctx), turn: t.ID()}
 	defer a.rollback(ctx, storeTimeout)
 	// A step that hangs must not keep its locks from the turn's next worker.
 	defer context.AfterFunc(ctx, func() { a.rollback(ctx, storeTimeout) })()

@@ -67,3 +67,27 @@ func TestAHangingStepNeedsAttention(t *testing.T) {
 	shows(t, v.Get(t, "turns?state=running"), 200, "think", "Running for 6m")
 	shows(t, v.Get(t, "turn?id="+id), 200, "think, for 6m")
 }
+
+func TestAParkedOnAbortNeedsAttention(t *testing.T) {
+	t.Parallel()
+	h := admintest.NewHost(t, testkit.SQLite(t))
+	job, err := writegate.DefineTurn(h.Gate, writegate.TurnSpec[int, int]{
+		Name: "agent",
+		Run: func(context.Context, *writegate.Turn, int) (int, error) {
+			return 0, writegate.Permanent(errors.New("no answer"))
+		},
+		OnAbort: func(context.Context, *writegate.Turn, int, error) error {
+			return writegate.Permanent(errors.New("no refund"))
+		},
+	})
+	testkit.Must(t, err)
+	id, err := job.StartAlone(t.Context(), "acme", 0, writegate.StartOptions{Priority: 7})
+	testkit.Must(t, err)
+	h.Await(t, id, writegate.TurnParked)
+	v := visit(t, h, "owner")
+	testkit.Equal(t, "attention", fetch[struct{ Attention int }](v, "overview").Attention, 1)
+	shows(t, v.Get(t, "turns?state=parked"), 200, "aborting")
+	shows(t, v.Get(t, "turn?id="+id), 200, "Its OnAbort has failed", "no answer", "no refund", "gives up the rest of OnAbort", "<dd>7</dd>")
+	v.changes("1", "turn.change", `{"id":"`+id+`","do":"cancel"}`)
+	testkit.Equal(t, "aborting", h.Await(t, id, writegate.TurnFailed).Aborting, "")
+}

@@ -116,6 +116,31 @@ func (s *interceptor) CommitStep(ctx context.Context, tx store.Tx, r store.Recor
 	return err
 }
 
+func (s *interceptor) SpawnTurn(ctx context.Context, r store.StepRecord, child store.NewTurn) error {
+	return s.crashes.record(r.Fence, r.Step.Name, func() error { return s.Store.SpawnTurn(ctx, r, child) })
+}
+
+func (s *interceptor) JoinTurn(ctx context.Context, r store.StepRecord, name string) (step store.Step, err error) {
+	err = s.crashes.record(r.Fence, r.Step.Name, func() (err error) {
+		step, err = s.Store.JoinTurn(ctx, r, name)
+		return err
+	})
+	return step, err
+}
+
+// ReceiveMessage counts only a message or a timeout as the step's record, and not a look.
+func (s *interceptor) ReceiveMessage(ctx context.Context, r store.StepRecord, take int64) (store.Message, error) {
+	timedOut := r.Step.State == store.StepTimedOut
+	if s.crashes.isDead(r.Fence) || (take != 0 || timedOut) && s.crashes.reach(r.Fence, r.Step.Name, BeforeRecord) {
+		return store.Message{}, store.ErrOwnershipLost
+	}
+	m, err := s.Store.ReceiveMessage(ctx, r, take)
+	if err == nil && m.Number == take && (take != 0 || timedOut) && s.crashes.reach(r.Fence, r.Step.Name, AfterRecord) {
+		err = store.ErrOwnershipLost
+	}
+	return m, err
+}
+
 func (s *interceptor) RecordIntent(ctx context.Context, f store.Fence, i store.Intent) error {
 	if s.crashes.isDead(f) {
 		return store.ErrOwnershipLost // Another branch has crashed the run.

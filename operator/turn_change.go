@@ -20,9 +20,12 @@ type TurnOp string
 // The operations.
 const (
 	// RetryTurn runs a parked or failed turn again, with fresh attempts for the step
-	// that stopped it. It never repeats an effect that may have been sent.
+	// that stopped it. It never repeats an effect that may have been sent. Once
+	// OnAbort has begun, it repeats only that.
 	RetryTurn TurnOp = store.OpRetry
-	// CancelTurn ends a turn that has not finished.
+	// CancelTurn ends a turn that has not finished. For one that is aborting it gives up what
+	// that waits for: its step that will not stop, or else its OnAbort. In bulk it does so only
+	// if OnAbort is parked or in doubt.
 	CancelTurn TurnOp = store.OpCancel
 	// ProceedTurn lets a diverged replay go on without the effects and TxSteps that it passed by.
 	ProceedTurn TurnOp = store.OpProceed
@@ -73,7 +76,9 @@ func (d *Desk) ChangeTurn(ctx context.Context, f TurnFilter, c TurnChange) error
 	if err != nil {
 		return d.gate.Coded(err)
 	}
-	return d.gate.Coded(d.gate.Turns.Change(ctx, t, d.order(c)))
+	order := d.order(c)
+	order.Insist = true
+	return d.gate.Coded(d.gate.Turns.Change(ctx, t, order))
 }
 
 // ChangeTurns is ChangeTurn for every turn that matches and whose state allows it,
@@ -101,7 +106,7 @@ func (d *Desk) ChangeTurns(ctx context.Context, filter TurnFilter, c TurnChange)
 	for err == nil && len(found) > 0 {
 		found, err = d.gate.Store.ListTurns(ctx, f, page)
 		for _, t := range found {
-			page.After = t.Seq
+			page.After, order.Insist = t.Seq, store.NeedsOperator(t.State)
 			switch err := d.gate.Turns.Change(ctx, t, order); {
 			case err == nil:
 				changed++

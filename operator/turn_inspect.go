@@ -97,9 +97,9 @@ type TurnDetail struct {
 
 // TurnStep is the record of a step.
 type TurnStep struct {
-	// Name is a path in a branch, such as "tools[2]/call".
+	// Name is a path in a branch, such as "tools[2]/call", and in OnAbort, such as "abort/refund".
 	Name string `json:"name"`
-	// Kind is "step", "tx", "effect", "sleep", "await", "each" or "patch".
+	// Kind is "step", "tx", "effect", "sleep", "await", "each", "patch", "receive", "spawn" or "join".
 	Kind string `json:"kind"`
 	// State is "open", "done", "failed" or "timed_out". An effect can also be
 	// "in_doubt", "skipped", or "unstored" if it was sent and its result is lost.

@@ -21,9 +21,15 @@ type Turn struct {
 	Name    string              `json:"name"`
 	Version int                 `json:"version"`
 	State   writegate.TurnState `json:"state"`
-	// Reason is why it is parked: "attempts", "crashes", "diverged", or "code" for a
+	// Reason is why it is parked: "attempts", "crashes", "diverged", "abort" for a permanent
+	// failure of OnAbort, or "code" for a
 	// mistake such as a repeated step name or a result that cannot be stored.
 	Reason string `json:"reason,omitempty"`
+	// Aborting is failed or cancelled while a turn that has ended so still holds its order key.
+	// State is then cancelled until its step has stopped, and afterwards that of its OnAbort.
+	// Cause is the error that failed it.
+	Aborting writegate.TurnState `json:"aborting,omitempty"`
+	Cause    string              `json:"cause,omitempty"`
 	// Step is where it last stopped, and Error why. Error is for operators, not clients.
 	Step  string `json:"step,omitempty"`
 	Error string `json:"error,omitempty"`
@@ -33,6 +39,10 @@ type Turn struct {
 	RunningFor  time.Duration `json:"running_for_ns,omitempty"`
 	StartKey    string        `json:"start_key,omitempty"`
 	OrderKey    string        `json:"order_key,omitempty"`
+	Priority    int           `json:"priority,omitempty"`
+	// Conversation is the key of a turn that Deliver started, and Parent the id of a child's.
+	Conversation string `json:"conversation,omitempty"`
+	Parent       string `json:"parent,omitempty"`
 	// Runs counts all runs, and Failures and Crashes the latest in a row that ended so.
 	Runs      int       `json:"runs"`
 	Failures  int       `json:"failures"`
@@ -44,10 +54,17 @@ type Turn struct {
 }
 
 func turnOf(t store.Turn) Turn {
+	if t.Ending.Stopping {
+		t = t.Ended()
+	}
+	if t.Ending.State != store.TurnFailed {
+		t.Ending.Error = ""
+	}
 	return Turn{
 		ID: t.ID, Tenant: store.TenantOf(t.Tenant), Name: t.Name, Version: t.Version, State: writegate.TurnState(t.State), Reason: t.Reason,
 		Step: store.Readable(t.Step), Error: t.Error, StartKey: t.StartKey, OrderKey: t.OrderKey, Runs: t.Runs, Failures: t.Failures, Crashes: t.Crashes,
 		CreatedAt: t.CreatedAt, DueAt: t.DueAt, FinishedAt: t.FinishedAt,
+		Aborting: writegate.TurnState(t.Ending.State), Cause: t.Ending.Error, Priority: t.Priority, Conversation: t.Conversation, Parent: t.Parent,
 	}
 }
 

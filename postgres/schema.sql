@@ -54,6 +54,40 @@ CREATE POLICY writegate_owner ON writegate.channels TO owner USING (true);
 CREATE POLICY writegate_tenant ON writegate.channels USING (tenant = writegate.current_tenant());
 GRANT SELECT ON writegate.channels TO app;
 
+-- The unread messages. Each is the turn that it may come to start, as start_turns reads it.
+CREATE TABLE writegate.conversation_messages (
+	key        text NOT NULL,
+	name       text NOT NULL,
+	tenant     text NOT NULL,
+	number     bigint NOT NULL,
+	created_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+	fields     text[] NOT NULL,
+	CONSTRAINT conversation_messages_pkey PRIMARY KEY (key, name, tenant, number)
+) WITH (autovacuum_vacuum_scale_factor=0.02);
+ALTER TABLE writegate.conversation_messages ENABLE ROW LEVEL SECURITY;
+CREATE POLICY writegate_owner ON writegate.conversation_messages TO owner USING (true);
+CREATE POLICY writegate_tenant ON writegate.conversation_messages USING (tenant = writegate.current_tenant());
+GRANT DELETE, INSERT, SELECT ON writegate.conversation_messages TO app;
+
+-- A row exists while a key has an unfinished turn. Only the holder of that turn's lock
+-- changes it, so deliveries commit in the order of their numbers, and there is no second
+-- lock to deadlock with. Each of them writes the row, so an older snapshot fails on it.
+CREATE TABLE writegate.conversations (
+	key       text NOT NULL,
+	name      text NOT NULL,
+	tenant    text NOT NULL,
+	turn      uuid NOT NULL,
+	delivered bigint NOT NULL DEFAULT 0,
+	taken     bigint NOT NULL DEFAULT 0,
+	-- A Receive has found no message, so the next must wake the turn.
+	listening boolean NOT NULL DEFAULT false,
+	CONSTRAINT conversations_pkey PRIMARY KEY (key, name, tenant)
+) WITH (fillfactor=80);
+ALTER TABLE writegate.conversations ENABLE ROW LEVEL SECURITY;
+CREATE POLICY writegate_owner ON writegate.conversations TO owner USING (true);
+CREATE POLICY writegate_tenant ON writegate.conversations USING (tenant = writegate.current_tenant());
+GRANT DELETE, INSERT, SELECT, UPDATE ON writegate.conversations TO app;
+
 -- A row exists while the sink is owed the events above position, up to head.
 -- Under a claim, due_at is the end of its lease.
 CREATE TABLE writegate.deliveries (
@@ -450,6 +484,41 @@ CREATE POLICY writegate_owner ON writegate.turn_effects TO owner USING (true);
 CREATE POLICY writegate_tenant ON writegate.turn_effects USING (tenant = writegate.current_tenant());
 GRANT INSERT, SELECT, UPDATE ON writegate.turn_effects TO app;
 
+-- What a turn has beyond its row. Most turns have no row here.
+--
+-- A turn that has failed or was cancelled is aborting until its step has stopped and its
+-- OnAbort has run. It stays unfinished meanwhile, and its version is negated, so that only
+-- a node which has that OnAbort claims it.
+CREATE TABLE writegate.turn_links (
+	turn          uuid NOT NULL,
+	tenant        text NOT NULL,
+	priority      integer NOT NULL DEFAULT 0,
+	has_on_abort  boolean NOT NULL DEFAULT false,
+	conversation  text,
+	-- A message came while the turn was running, and so woke nobody.
+	missed_wake   boolean NOT NULL DEFAULT false,
+	parent        uuid,
+	-- One for each ancestor: its order key, or NULL.
+	ancestor_keys text[] NOT NULL DEFAULT '{}'::text[],
+	-- The parent's steps that join this turn.
+	joins         text[] NOT NULL DEFAULT '{}'::text[],
+	-- The claim of a cancelled run that has not ended yet.
+	stopping      uuid,
+	-- How Run ended, once the turn has begun to abort.
+	ending        text,
+	ended_at      timestamptz,
+	step          text,
+	error         text,
+	result        text,
+	CONSTRAINT turn_links_pkey PRIMARY KEY (turn, tenant),
+	CONSTRAINT turn_links_turn_tenant_fkey FOREIGN KEY (turn, tenant) REFERENCES writegate.turns(id, tenant) ON DELETE CASCADE
+);
+CREATE INDEX turn_links_parent ON writegate.turn_links (parent, tenant) WHERE parent IS NOT NULL;
+ALTER TABLE writegate.turn_links ENABLE ROW LEVEL SECURITY;
+CREATE POLICY writegate_owner ON writegate.turn_links TO owner USING (true);
+CREATE POLICY writegate_tenant ON writegate.turn_links USING (tenant = writegate.current_tenant());
+GRANT INSERT, SELECT, UPDATE ON writegate.turn_links TO app;
+
 -- The step that a turn has been in for a while. A row counts only while its claim lives.
 CREATE TABLE writegate.turn_slow_steps (
 	turn       uuid NOT NULL,
@@ -553,6 +622,7 @@ CREATE INDEX turns_stopped ON writegate.turns (seq) WHERE state = ANY (ARRAY['in
 CREATE INDEX turns_tenant ON writegate.turns (tenant, seq) WHERE seq > 0;
 CREATE INDEX turns_timer ON writegate.turns (due_at) WHERE lane = 'timer'::text;
 CREATE TRIGGER turn_arrived AFTER INSERT OR UPDATE OF lane, due_at ON writegate.turns FOR EACH ROW WHEN (new.lane = ANY (ARRAY['ready'::text, 'timer'::text])) EXECUTE FUNCTION writegate.note_arrival();
+CREATE TRIGGER turn_readied BEFORE UPDATE OF lane ON writegate.turns FOR EACH ROW WHEN (new.lane = 'ready'::text AND (old.lane = 'timer'::text OR new.due_at IS DISTINCT FROM old.due_at)) EXECUTE FUNCTION writegate.give_head_start();
 ALTER TABLE writegate.turns ENABLE ROW LEVEL SECURITY;
 CREATE POLICY writegate_owner ON writegate.turns TO owner USING (true);
 CREATE POLICY writegate_tenant ON writegate.turns USING (tenant = writegate.current_tenant());
@@ -888,11 +958,29 @@ BEGIN
 END $function$;
 GRANT EXECUTE ON FUNCTION writegate.begin_step TO app;
 
+-- cancel_turn is a cancel that waits for a running step, and may be part of an action. An
+-- empty p_name matches all. Otherwise only a turn with a link would wait.
+CREATE FUNCTION writegate.cancel_turn(p_tenant text, p_turn uuid, p_name text, p_step text, p_audit text[], p_in_action boolean) RETURNS text
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+	entered text := current_setting('writegate.tenant', true);
+	t record := writegate.lock_turn(p_tenant, p_turn, true);
+	refusal text := 'missing';
+BEGIN
+	IF EXISTS (SELECT FROM writegate.turns WHERE id = p_turn AND tenant = p_tenant AND p_name IN ('', name)) THEN
+		PERFORM writegate.link_turn(p_tenant, p_turn) WHERE t.claim IS NOT NULL AND (t.order_key IS NOT NULL OR p_in_action);
+		refusal := writegate.change_turn(p_tenant, p_turn, 'cancel', p_step, '', p_audit);
+	END IF;
+	PERFORM set_config('writegate.tenant', coalesce(entered, ''), true);
+	RETURN refusal;
+END $$;
+GRANT EXECUTE ON FUNCTION writegate.cancel_turn TO app;
+
 -- change_stops is change_turn that also knows the turn's stops.
 CREATE FUNCTION writegate.change_stops(p_tenant text, p_turn uuid, p_op text, p_step text, p_result text, p_audit text[]) RETURNS text
 LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 DECLARE
-	t record := writegate.lock_turn(p_tenant, p_turn, p_op = 'cancel');
+	t record := writegate.lock_turn(p_tenant, p_turn, p_op IN ('free', 'abandon'));
 	stop writegate.turn_stops;
 BEGIN
 	SELECT * INTO stop FROM writegate.turn_stops
@@ -914,14 +1002,6 @@ BEGIN
 		DELETE FROM writegate.turn_stops WHERE turn = p_turn AND tenant = p_tenant AND step = p_step;
 		PERFORM writegate.wake_turn(p_tenant, p_turn);
 	ELSE
-		IF p_op = 'retry' AND t.state IN ('parked', 'failed') AND p_step IN ('', t.step) THEN
-			FOR stop IN DELETE FROM writegate.turn_stops WHERE turn = p_turn AND tenant = p_tenant AND state = t.state RETURNING * LOOP
-				UPDATE writegate.turn_steps SET state = CASE state WHEN 'failed' THEN 'open' ELSE 'done' END
-				WHERE turn = p_turn AND tenant = p_tenant AND name = stop.step AND state = CASE t.state WHEN 'failed' THEN 'failed' ELSE 'unstored' END;
-				UPDATE writegate.turn_attempts SET waived = true
-				WHERE turn = p_turn AND tenant = p_tenant AND step = stop.step AND (stop.reason = 'attempts' OR t.state = 'failed');
-			END LOOP;
-		END IF;
 		RETURN writegate.change_turn(p_tenant, p_turn, p_op, p_step, p_result, p_audit);
 	END IF;
 	INSERT INTO writegate.audit (tenant, request_id, action, actor_kind, actor_id, resource_type, resource_id, outcome, code, changes, address_hash)
@@ -930,31 +1010,32 @@ BEGIN
 END $$;
 GRANT EXECUTE ON FUNCTION writegate.change_stops TO app;
 
-CREATE OR REPLACE FUNCTION writegate.change_turn(p_tenant text, p_turn uuid, p_op text, p_step text, p_result text, p_audit text[])
- RETURNS text
- LANGUAGE plpgsql
- SET enable_seqscan TO 'off'
- SET jit TO 'off'
-AS $function$
+CREATE FUNCTION writegate.change_turn(p_tenant text, p_turn uuid, p_op text, p_step text, p_result text, p_audit text[]) RETURNS text
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 DECLARE
-	t record := writegate.lock_turn(p_tenant, p_turn, p_op = 'cancel');
+	ending boolean := p_op IN ('cancel', 'free', 'abandon');
+	t record := writegate.lock_turn(p_tenant, p_turn, ending);
+	l writegate.turn_links;
+	refusal text;
 BEGIN
+	SELECT * INTO l FROM writegate.turn_links WHERE turn = p_turn AND tenant = p_tenant;
 	IF t.state IS NULL THEN
 		RETURN 'missing';
 	ELSIF p_step NOT IN ('', t.step) THEN
 		RETURN 'it has not stopped at that step';
-	ELSIF p_op = 'cancel' AND t.state NOT IN ('done', 'failed', 'cancelled') THEN
-		UPDATE writegate.turns SET state = 'cancelled', lane = NULL, due_at = NULL, claim = NULL, reason = '', holds_key = false,
-			finished_at = clock_timestamp(), expires_at = clock_timestamp() + keep
-		WHERE id = p_turn AND tenant = p_tenant;
-		PERFORM writegate.pass_order_key(p_tenant, t.order_key);
+	ELSIF ending AND t.state IN ('done', 'failed', 'cancelled') THEN
+		RETURN 'it is ' || t.state;
+	ELSIF p_op = 'cancel' AND l.ending IS NULL THEN
+		PERFORM writegate.end_turn(p_tenant, p_turn, 'cancelled');
+	ELSIF p_op = 'free' AND l.stopping IS NOT NULL THEN
+		PERFORM writegate.end_cancelled_run(p_tenant, p_turn, l.stopping);
+	ELSIF p_op = 'abandon' AND l.ending IS NOT NULL AND l.stopping IS NULL THEN
+		PERFORM writegate.finish_turn(p_tenant, p_turn, l.ending);
 	ELSIF p_op = 'retry' AND t.state IN ('parked', 'failed') THEN
-		UPDATE writegate.turn_steps SET stray = 0 WHERE turn = p_turn AND tenant = p_tenant AND stray = 1;
-		UPDATE writegate.turn_steps SET state = CASE state WHEN 'failed' THEN 'open' ELSE 'done' END
-		WHERE turn = p_turn AND tenant = p_tenant AND name = t.step AND state = CASE t.state WHEN 'failed' THEN 'failed' ELSE 'unstored' END;
-		-- An effect runs out of attempts, or fails, only while none of them is in doubt.
-		UPDATE writegate.turn_attempts SET waived = true
-		WHERE turn = p_turn AND tenant = p_tenant AND step = t.step AND (t.reason = 'attempts' OR t.state = 'failed');
+		refusal := writegate.retry_turn(p_tenant, p_turn, t.state, t.reason, t.step);
+		IF refusal <> '' THEN
+			RETURN refusal;
+		END IF;
 	ELSIF p_op = 'proceed' AND t.reason = 'diverged' THEN
 		UPDATE writegate.turn_steps SET stray = 2 WHERE turn = p_turn AND tenant = p_tenant AND stray = 1;
 	ELSIF p_op = 'resend' AND t.state = 'in_doubt' THEN
@@ -962,16 +1043,16 @@ BEGIN
 	ELSIF p_op IN ('sent', 'skip') AND t.state = 'in_doubt' THEN
 		PERFORM writegate.put_step(p_tenant, p_turn, ARRAY[t.step, 'effect', CASE p_op WHEN 'sent' THEN 'done' ELSE 'skipped' END, p_result, '', '', '']);
 	ELSE
-		RETURN 'it is ' || t.state;
+		RETURN 'it is ' || coalesce(l.ending, t.state);
 	END IF;
-	IF p_op <> 'cancel' THEN
+	IF NOT ending THEN
 		PERFORM writegate.ready_turn(p_tenant, p_turn);
 	END IF;
 	INSERT INTO writegate.audit (tenant, request_id, action, actor_kind, actor_id, resource_type, resource_id, outcome, code, changes, address_hash)
 	VALUES (p_tenant, p_audit[1], p_audit[2], p_audit[3], p_audit[4], p_audit[5], p_audit[6], p_audit[7], p_audit[8], p_audit[9], p_audit[10]);
-	DELETE FROM writegate.turn_claims WHERE claim = t.claim AND tenant = p_tenant;
+	DELETE FROM writegate.turn_claims WHERE claim = t.claim AND tenant = p_tenant AND (l.turn IS NULL OR p_op = 'abandon');
 	RETURN '';
-END $function$;
+END $$;
 GRANT EXECUTE ON FUNCTION writegate.change_turn TO app;
 
 -- A lease that a crash loses costs only a repeat, so neither this nor settling
@@ -1161,6 +1242,19 @@ BEGIN
 	END IF;
 END $$;
 
+-- claims_held enters each tenant in turn, so the restricted role can call it.
+CREATE FUNCTION writegate.claims_held(p_tenants text[], p_turns uuid[], p_claims uuid[], OUT held boolean[])
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+	ignored text;
+BEGIN
+	FOR i IN 1 .. cardinality(p_turns) LOOP
+		ignored := set_config('writegate.tenant', p_tenants[i], true);
+		held[i] := EXISTS (SELECT FROM writegate.turns WHERE id = p_turns[i] AND tenant = p_tenants[i] AND claim = p_claims[i]);
+	END LOOP;
+END $$;
+GRANT EXECUTE ON FUNCTION writegate.claims_held TO app;
+
 -- commit_step does raise, so that the COMMIT behind it fails.
 CREATE OR REPLACE FUNCTION writegate.commit_step(p_tenant text, p_turn uuid, p_claim uuid, p_step text[])
  RETURNS void
@@ -1250,6 +1344,62 @@ RETURN CASE
 END;
 GRANT EXECUTE ON FUNCTION writegate.current_tenant_uuid TO app;
 
+-- current_turn reads in the transaction's tenant, and returns '' for none or an aborting one.
+CREATE FUNCTION writegate.current_turn(p_name text, p_key text) RETURNS text
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+	entered text := writegate.current_tenant();
+	own text := set_config('writegate.tenant', coalesce(entered, '(none)'), true);
+	found_id uuid := (SELECT id FROM writegate.turns WHERE tenant = own AND version > 0
+		AND id = (SELECT turn FROM writegate.conversations WHERE key = p_key AND name = p_name AND tenant = own));
+BEGIN
+	PERFORM set_config('writegate.tenant', coalesce(entered, ''), true);
+	RETURN coalesce(found_id::text, '');
+END $$;
+GRANT EXECUTE ON FUNCTION writegate.current_turn TO app;
+
+-- deliver_message returns the id of the key's turn, or '' if that has too many unread messages.
+CREATE FUNCTION writegate.deliver_message(p_tenant text, p_key text, p_fields text[], p_max_unread integer) RETURNS text
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+	entered text := current_setting('writegate.tenant', true);
+	ignored text := set_config('writegate.tenant', p_tenant, true);
+	p_name text := p_fields[1][2];
+	receiver uuid;
+	t record;
+	c writegate.conversations;
+BEGIN
+	-- Again if another call has started the turn, or the turn has ended while this one waited.
+	LOOP
+		SELECT turn INTO receiver FROM writegate.conversations WHERE key = p_key AND name = p_name AND tenant = p_tenant;
+		IF NOT FOUND THEN
+			receiver := p_fields[1][1];
+			INSERT INTO writegate.conversations (key, name, tenant, turn) VALUES (p_key, p_name, p_tenant, receiver) ON CONFLICT DO NOTHING;
+			CONTINUE WHEN NOT FOUND;
+			PERFORM writegate.start_conversation_turn(p_tenant, p_key, p_fields);
+			EXIT;
+		END IF;
+		t := writegate.lock_turn(p_tenant, receiver, false);
+		SELECT * INTO c FROM writegate.conversations WHERE key = p_key AND name = p_name AND tenant = p_tenant;
+		CONTINUE WHEN c.turn IS DISTINCT FROM receiver;
+		IF c.delivered - c.taken >= p_max_unread THEN
+			receiver := NULL;
+			EXIT;
+		END IF;
+		UPDATE writegate.conversations SET delivered = delivered + 1, listening = false WHERE key = p_key AND name = p_name AND tenant = p_tenant;
+		INSERT INTO writegate.conversation_messages (key, name, tenant, number, fields) VALUES (p_key, p_name, p_tenant, c.delivered + 1, p_fields);
+		IF c.listening AND t.state = 'running' THEN
+			UPDATE writegate.turn_links SET missed_wake = true WHERE turn = receiver AND tenant = p_tenant;
+		ELSIF c.listening THEN
+			PERFORM writegate.wake_turn(p_tenant, receiver);
+		END IF;
+		EXIT;
+	END LOOP;
+	ignored := set_config('writegate.tenant', coalesce(entered, ''), true);
+	RETURN coalesce(receiver::text, '');
+END $$;
+GRANT EXECUTE ON FUNCTION writegate.deliver_message TO app;
+
 -- due_tenants names tenants that have a channel due at the sink. A short queue is read
 -- whole, longest overdue first. A long one may be all one tenant's, so then it hops from
 -- tenant to tenant, by name. go_on is the p_after of the next call, or empty after the last.
@@ -1291,6 +1441,68 @@ EXCEPTION WHEN insufficient_privilege THEN
 END $$;
 GRANT EXECUTE ON FUNCTION writegate.end_backend TO app;
 
+-- end_cancelled_run goes on with a locked turn if it was waiting for that claim's end. Its
+-- caller has not kept the order of locks, so it returns false where it would have to wait.
+CREATE FUNCTION writegate.end_cancelled_run(p_tenant text, p_turn uuid, p_claim uuid) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+	l writegate.turn_links;
+BEGIN
+	SELECT * INTO l FROM writegate.turn_links WHERE turn = p_turn AND tenant = p_tenant AND stopping = p_claim;
+	IF NOT FOUND THEN
+		RETURN true;
+	ELSIF l.has_on_abort THEN
+		PERFORM writegate.ready_turn(p_tenant, p_turn);
+	ELSE
+		PERFORM FROM writegate.turns WHERE id = l.parent AND tenant = p_tenant FOR NO KEY UPDATE SKIP LOCKED;
+		IF NOT FOUND AND EXISTS (SELECT FROM writegate.turns WHERE id = l.parent AND tenant = p_tenant)
+			OR NOT (SELECT pg_try_advisory_xact_lock(writegate.order_lock(tenant, order_key)) FROM writegate.turns WHERE id = p_turn AND tenant = p_tenant)
+		THEN
+			RETURN false;
+		END IF;
+		PERFORM writegate.finish_turn(p_tenant, p_turn, 'cancelled');
+	END IF;
+	UPDATE writegate.turn_links SET stopping = NULL WHERE turn = p_turn AND tenant = p_tenant;
+	RETURN true;
+END $$;
+GRANT EXECUTE ON FUNCTION writegate.end_cancelled_run TO app;
+
+-- end_turn finishes a turn that is locked for that, or has it begin to abort. A cancelled
+-- run loses the turn but keeps its row in turn_claims, which no action may hold: the renewal
+-- of all its node's claims would wait for it.
+CREATE FUNCTION writegate.end_turn(p_tenant text, p_turn uuid, p_state text) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+	t record;
+	l writegate.turn_links;
+	child uuid;
+BEGIN
+	SELECT version, claim, runs, step, error, result INTO t FROM writegate.turns WHERE id = p_turn AND tenant = p_tenant;
+	SELECT * INTO l FROM writegate.turn_links WHERE turn = p_turn AND tenant = p_tenant FOR UPDATE;
+	IF NOT FOUND OR p_state = 'done' OR t.version < 0 THEN
+		PERFORM writegate.finish_turn(p_tenant, p_turn, p_state);
+		RETURN;
+	END IF;
+	-- By order key, so that two parents whose children share keys take them in one order.
+	FOR child IN SELECT c.id FROM writegate.turn_links k, LATERAL (
+		SELECT id, order_key FROM writegate.turns WHERE id = k.turn AND tenant = p_tenant AND finished_at IS NULL AND version > 0 LIMIT 1) c
+		WHERE k.parent = p_turn AND k.tenant = p_tenant ORDER BY c.order_key
+	LOOP
+		PERFORM writegate.lock_turn(p_tenant, child, true);
+		PERFORM writegate.end_turn(p_tenant, child, 'cancelled');
+	END LOOP;
+	IF t.claim IS NULL AND NOT (l.has_on_abort AND t.runs > 0) THEN
+		PERFORM writegate.finish_turn(p_tenant, p_turn, p_state);
+		RETURN;
+	END IF;
+	UPDATE writegate.turn_links SET stopping = t.claim, ending = p_state, ended_at = clock_timestamp(), step = t.step, error = t.error, result = t.result
+	WHERE turn = p_turn AND tenant = p_tenant;
+	DELETE FROM writegate.turn_stops WHERE turn = p_turn AND tenant = p_tenant;
+	UPDATE writegate.turns SET version = -version, claim = NULL, step = '', error = '', result = '' WHERE id = p_turn AND tenant = p_tenant;
+	PERFORM writegate.ready_turn(p_tenant, p_turn) WHERE t.claim IS NULL;
+END $$;
+GRANT EXECUTE ON FUNCTION writegate.end_turn TO app;
+
 -- evict ends the transaction of a claim that was taken over, whose row locks would hold up
 -- its successor. If it may not, the idle limit does, and it cannot commit either way.
 CREATE FUNCTION writegate.evict(p_claim uuid) RETURNS void
@@ -1302,6 +1514,23 @@ BEGIN
 		SELECT l.pid FROM pg_locks l WHERE l.objsubid = 1 AND (l.classid::bigint << 32) | l.objid::bigint = writegate.claim_lock(p_claim)));
 END $$;
 GRANT EXECUTE ON FUNCTION writegate.evict TO app;
+
+-- expire_claim frees the turn of a claim that has run out, unless it is locked.
+CREATE FUNCTION writegate.expire_claim(c writegate.turn_claims) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+	PERFORM FROM writegate.turns WHERE id = c.turn AND tenant = c.tenant FOR NO KEY UPDATE SKIP LOCKED;
+	IF NOT FOUND AND EXISTS (SELECT FROM writegate.turns WHERE id = c.turn AND tenant = c.tenant) THEN
+		RETURN;
+	ELSIF NOT writegate.end_cancelled_run(c.tenant, c.turn, c.claim) THEN
+		RETURN;
+	END IF;
+	DELETE FROM writegate.turn_claims WHERE claim = c.claim AND tenant = c.tenant;
+	UPDATE writegate.turns SET state = 'pending', lane = 'ready', claim = NULL, former = c.claim,
+		crashes = CASE WHEN settled > progress THEN 1 ELSE crashes + 1 END, progress = settled
+	FROM (SELECT count(*) FROM writegate.turn_steps WHERE turn = c.turn AND tenant = c.tenant AND state <> 'open') steps (settled)
+	WHERE id = c.turn AND tenant = c.tenant AND claim = c.claim;
+END $$;
 
 -- fate locks the claim's rows, in the same order as admit and finish, and so
 -- waits for a commit or a takeover in flight.
@@ -1403,6 +1632,33 @@ BEGIN
 END $$;
 GRANT EXECUTE ON FUNCTION writegate.finish TO app;
 
+-- finish_turn is the last change to a turn. One that was aborting gets back how Run ended.
+CREATE FUNCTION writegate.finish_turn(p_tenant text, p_turn uuid, p_state text) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+	moment timestamptz := clock_timestamp();
+	t writegate.turns;
+	l writegate.turn_links;
+	child uuid;
+BEGIN
+	SELECT * INTO l FROM writegate.turn_links WHERE turn = p_turn AND tenant = p_tenant FOR UPDATE;
+	UPDATE writegate.turns SET state = coalesce(l.ending, p_state), version = abs(version), lane = NULL, due_at = NULL, claim = NULL, reason = '',
+		step = coalesce(l.step, step), error = coalesce(l.error, error), result = coalesce(l.result, result), holds_key = false, finished_at = moment,
+		expires_at = CASE WHEN NOT EXISTS (SELECT FROM writegate.turns WHERE id = l.parent AND tenant = p_tenant AND finished_at IS NULL) THEN moment + keep END
+	WHERE id = p_turn AND tenant = p_tenant RETURNING * INTO t;
+	PERFORM writegate.pass_order_key(p_tenant, t.order_key);
+	FOR child IN SELECT turn FROM writegate.turn_links WHERE parent = l.turn AND tenant = p_tenant LOOP
+		UPDATE writegate.turns SET expires_at = moment + keep WHERE id = child AND tenant = p_tenant AND finished_at IS NOT NULL;
+	END LOOP;
+	IF l.joins <> '{}' THEN
+		PERFORM writegate.settle_joins(p_tenant, p_turn);
+	END IF;
+	IF l.conversation IS NOT NULL THEN
+		PERFORM writegate.pass_conversation(t, l);
+	END IF;
+END $$;
+GRANT EXECUTE ON FUNCTION writegate.finish_turn TO app;
+
 CREATE FUNCTION writegate.gate_owner() RETURNS regrole
 LANGUAGE sql STABLE
 RETURN (SELECT relowner::regrole FROM pg_class WHERE oid = 'writegate.migrations'::regclass);
@@ -1413,6 +1669,13 @@ LANGUAGE sql STABLE AS $$
 	SELECT format('writegate.%I', object)::regclass FROM writegate.grants WHERE kind = 'TABLE'
 $$;
 GRANT EXECUTE ON FUNCTION writegate.gate_tables TO app;
+
+CREATE FUNCTION writegate.give_head_start() RETURNS trigger
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+	NEW.due_at := NEW.due_at - writegate.head_start(coalesce((SELECT priority FROM writegate.turn_links WHERE turn = NEW.id AND tenant = NEW.tenant), 0));
+	RETURN NEW;
+END $$;
 
 -- grant_access makes a role a restricted role, now and for later migrations. Where a
 -- restore has lost a table's privileges, nobody knows which of them the application
@@ -1493,6 +1756,13 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET quote_all_identifi
 			AND p.polroles = '{0}' AND p.polwithcheck IS NULL AND pg_get_expr(p.polqual, relation) = format(
 				CASE WHEN test LIKE '% COLLATE "C"' THEN '((%1$s = %2$s) AND (%1$s = (%2$s COLLATE "C")))' ELSE '(%s = %s)' END, operand, tenant))
 $$;
+
+-- A ready turn's due_at is earlier by this much, so the index of ready turns and the
+-- cursors into it serve priorities too.
+CREATE FUNCTION writegate.head_start(p_priority integer) RETURNS interval
+LANGUAGE sql IMMUTABLE
+RETURN p_priority * interval '720 hours';
+GRANT EXECUTE ON FUNCTION writegate.head_start TO app;
 
 CREATE OR REPLACE FUNCTION writegate.identify(p_hashes bytea[], p_idle bigint, p_slack bigint, p_grace bigint, p_actor text, p_address inet, OUT session writegate.sessions, OUT expired boolean, OUT remaining bigint, OUT token_age bigint, OUT replaced boolean, OUT in_grace boolean, OUT in_force json)
  RETURNS record
@@ -1578,6 +1848,32 @@ BEGIN
 	EXECUTE format('CREATE POLICY writegate_tenant ON %s USING (%s)', relation, test);
 END $$;
 
+-- join_turn opens a step whose key is a child's id, and returns the step as it is then.
+CREATE FUNCTION writegate.join_turn(p_tenant text, p_turn uuid, p_claim uuid, p_step text[], p_name text,
+	OUT refusal text, OUT step_state text, OUT step_result text, OUT step_error text)
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+	t record := writegate.lock_turn(p_tenant, p_turn, false);
+	child uuid := p_step[6];
+BEGIN
+	SELECT '', '', '' INTO step_state, step_result, step_error;
+	IF t.claim IS DISTINCT FROM p_claim THEN
+		refusal := 'lost';
+	ELSIF (SELECT parent FROM writegate.turn_links WHERE turn = child AND tenant = p_tenant) IS DISTINCT FROM p_turn
+		OR (SELECT name FROM writegate.turns WHERE id = child AND tenant = p_tenant) <> p_name
+	THEN
+		refusal := 'missing';
+	ELSE
+		refusal := writegate.put_step(p_tenant, p_turn, p_step);
+	END IF;
+	IF refusal = '' THEN
+		UPDATE writegate.turn_links SET joins = array_remove(joins, p_step[1]) || p_step[1] WHERE turn = child AND tenant = p_tenant;
+		PERFORM writegate.settle_joins(p_tenant, child);
+		SELECT state, result, error INTO step_state, step_result, step_error FROM writegate.turn_steps WHERE turn = p_turn AND tenant = p_tenant AND name = p_step[1];
+	END IF;
+END $$;
+GRANT EXECUTE ON FUNCTION writegate.join_turn TO app;
+
 -- key_holder describes the write that holds a key by its locks. pid is NULL if none does.
 -- One that is committing is alive, since it can no longer be renewed, unless the rest of
 -- that flight has not arrived.
@@ -1615,6 +1911,19 @@ LANGUAGE sql IMMUTABLE
 RETURN ('x77' || encode(substr(sha256(p_hash), 1, 3), 'hex'))::bit(32)::integer;
 GRANT EXECUTE ON FUNCTION writegate.key_mark TO app;
 
+-- link_turn gives a locked turn its row. It writes a row in any case, so that a cancel
+-- with an older snapshot fails instead of missing what the caller adds.
+CREATE FUNCTION writegate.link_turn(p_tenant text, p_turn uuid) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+	UPDATE writegate.turn_links SET priority = priority WHERE turn = p_turn AND tenant = p_tenant;
+	IF NOT FOUND THEN
+		INSERT INTO writegate.turn_links (turn, tenant) VALUES (p_turn, p_tenant);
+		UPDATE writegate.turns SET runs = runs WHERE id = p_turn AND tenant = p_tenant;
+	END IF;
+END $$;
+GRANT EXECUTE ON FUNCTION writegate.link_turn TO app;
+
 -- lock_clock is the time p_after milliseconds from now, in milliseconds that wrap round
 -- every 24 days.
 CREATE FUNCTION writegate.lock_clock(p_after bigint) RETURNS integer
@@ -1630,8 +1939,8 @@ LANGUAGE sql AS $$
 	SELECT pg_advisory_xact_lock(hashtextextended('writegate relay writegate', 0))
 $$;
 
--- lock_turn leaves the caller in the turn's tenant. One who may finish the turn
--- takes the order lock first; a claim, which takes it second, never waits.
+-- lock_turn leaves the caller in the turn's tenant. One who may finish the turn takes its
+-- parent, its order lock and its row, and then its children. A claim never waits.
 CREATE FUNCTION writegate.lock_turn(p_tenant text, p_turn uuid, p_finishing boolean,
 	OUT state text, OUT reason text, OUT step text, OUT claim uuid, OUT order_key text)
 LANGUAGE plpgsql AS $$
@@ -1639,6 +1948,8 @@ DECLARE
 	ignored text := set_config('writegate.tenant', p_tenant, true);
 BEGIN
 	IF p_finishing THEN
+		PERFORM FROM writegate.turns t
+		WHERE t.id = (SELECT parent FROM writegate.turn_links WHERE turn = p_turn AND tenant = p_tenant) AND t.tenant = p_tenant FOR NO KEY UPDATE;
 		PERFORM pg_advisory_xact_lock(writegate.order_lock(t.tenant, t.order_key))
 		FROM writegate.turns t WHERE t.id = p_turn AND t.tenant = p_tenant;
 	END IF;
@@ -1788,6 +2099,29 @@ LANGUAGE sql STABLE AS $$
 		AND writegate.admits_all(polqual) AND (polwithcheck IS NULL OR writegate.admits_all(polwithcheck))
 $$;
 GRANT EXECUTE ON FUNCTION writegate.owner_policy_roles TO app;
+
+-- pass_conversation has the oldest unread message start the next turn, or ends the conversation.
+-- A message from older code does not take the conversation back to its version.
+CREATE FUNCTION writegate.pass_conversation(t writegate.turns, l writegate.turn_links) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+	c writegate.conversations;
+	next text[];
+BEGIN
+	SELECT * INTO c FROM writegate.conversations WHERE key = l.conversation AND name = t.name AND tenant = t.tenant AND turn = t.id FOR UPDATE;
+	DELETE FROM writegate.conversation_messages WHERE key = c.key AND name = c.name AND tenant = c.tenant AND number = c.taken + 1 RETURNING fields INTO next;
+	IF NOT FOUND THEN
+		DELETE FROM writegate.conversations WHERE key = c.key AND name = c.name AND tenant = c.tenant;
+		RETURN;
+	END IF;
+	IF next[1][3]::integer < t.version THEN
+		next[1][3] := t.version;
+		next[1][11] := l.has_on_abort;
+	END IF;
+	UPDATE writegate.conversations SET turn = next[1][1]::uuid, taken = taken + 1, listening = false WHERE key = c.key AND name = c.name AND tenant = c.tenant;
+	PERFORM writegate.start_conversation_turn(c.tenant, c.key, next);
+END $$;
+GRANT EXECUTE ON FUNCTION writegate.pass_conversation TO app;
 
 CREATE FUNCTION writegate.pass_order_key(p_tenant text, p_key text) RETURNS void
 LANGUAGE plpgsql STRICT AS $$
@@ -1980,6 +2314,42 @@ BEGIN
 END $$;
 GRANT EXECUTE ON FUNCTION writegate.ready_turn TO app;
 
+-- receive_message returns the oldest unread message, and takes it as the step's result if
+-- its number is p_take. If there is none it saves the step as it is, and returns the number 0.
+CREATE FUNCTION writegate.receive_message(p_tenant text, p_turn uuid, p_claim uuid, p_step text[], p_take bigint,
+	OUT refusal text, OUT message_number bigint, OUT message text)
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+	t record := writegate.lock_turn(p_tenant, p_turn, false);
+	c writegate.conversations;
+	s record;
+BEGIN
+	SELECT * INTO c FROM writegate.conversations WHERE tenant = p_tenant AND turn = p_turn
+		AND key = (SELECT conversation FROM writegate.turn_links WHERE turn = p_turn AND tenant = p_tenant)
+		AND name = (SELECT name FROM writegate.turns WHERE id = p_turn AND tenant = p_tenant);
+	SELECT state, due_at INTO s FROM writegate.turn_steps WHERE turn = p_turn AND tenant = p_tenant AND name = p_step[1];
+	refusal := CASE WHEN t.claim IS DISTINCT FROM p_claim THEN 'lost' WHEN s.state <> 'open' THEN 'stale'
+		WHEN c.turn IS NULL THEN 'Deliver did not start this turn' ELSE '' END;
+	-- A deadline must not depend on how busy the workers are.
+	SELECT coalesce(min(number), 0), coalesce(min(fields[1][4]), '') INTO message_number, message FROM writegate.conversation_messages
+	WHERE key = c.key AND name = c.name AND tenant = p_tenant AND number = c.taken + 1 AND created_at <= coalesce(s.due_at, 'infinity');
+	IF refusal <> '' OR message_number NOT IN (0, p_take) THEN
+		RETURN;
+	ELSIF message_number > 0 THEN
+		p_step[3:4] := ARRAY['done', message];
+		c.taken := message_number;
+		DELETE FROM writegate.conversation_messages WHERE key = c.key AND name = c.name AND tenant = p_tenant AND number = message_number;
+	END IF;
+	IF p_step[3] <> 'open' THEN
+		p_step[7] := '';
+	END IF;
+	PERFORM writegate.put_step(p_tenant, p_turn, p_step);
+	-- Another branch may still be listening.
+	UPDATE writegate.conversations SET taken = c.taken, listening = p_step[3] = 'open' OR listening AND strpos(p_step[1], chr(31)) > 0
+	WHERE key = c.key AND name = c.name AND tenant = p_tenant;
+END $$;
+GRANT EXECUTE ON FUNCTION writegate.receive_message TO app;
+
 CREATE FUNCTION writegate.record_intent(p_tenant text, p_turn uuid, p_claim uuid, p_step text[], p_number integer, p_limit bigint) RETURNS text
 LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 DECLARE
@@ -2074,7 +2444,7 @@ DECLARE
 	corrected text;
 BEGIN
 	IF t.claim IS DISTINCT FROM p_claim THEN
-		RETURN 'lost';
+		RETURN writegate.release_turn(p_tenant, p_turn, p_claim, p_state, p_reason, p_delay, p_step, p_error, p_result, p_failures, p_strays);
 	END IF;
 	DELETE FROM writegate.turn_stops WHERE turn = p_turn AND tenant = p_tenant;
 	IF cardinality(p_stops) > 0 THEN
@@ -2110,40 +2480,56 @@ BEGIN
 END $$;
 GRANT EXECUTE ON FUNCTION writegate.release_stops TO app;
 
-CREATE OR REPLACE FUNCTION writegate.release_turn(p_tenant text, p_turn uuid, p_claim uuid, p_state text, p_reason text, p_delay bigint, p_step text, p_error text, p_result text, p_failures integer, p_strays text[])
- RETURNS text
- LANGUAGE plpgsql
- SET enable_seqscan TO 'off'
- SET jit TO 'off'
-AS $function$
+CREATE FUNCTION writegate.release_turn(p_tenant text, p_turn uuid, p_claim uuid,
+	p_state text, p_reason text, p_delay bigint, p_step text, p_error text, p_result text, p_failures integer, p_strays text[])
+RETURNS text LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 DECLARE
 	finishing boolean := p_state IN ('done', 'failed');
 	t record := writegate.lock_turn(p_tenant, p_turn, finishing);
 	next_lane text := CASE WHEN p_state IN ('pending', 'waiting') AND p_delay > 0 THEN 'timer' WHEN p_state = 'pending' THEN 'ready' END;
 	moment timestamptz := clock_timestamp();
+	linked boolean;
 BEGIN
 	IF t.claim IS DISTINCT FROM p_claim THEN
+		IF writegate.end_cancelled_run(p_tenant, p_turn, p_claim) THEN
+			DELETE FROM writegate.turn_claims WHERE claim = p_claim AND tenant = p_tenant;
+		ELSE
+			UPDATE writegate.turn_claims SET held_until = moment WHERE claim = p_claim AND tenant = p_tenant;
+		END IF;
 		RETURN 'lost';
 	END IF;
-	UPDATE writegate.turns SET claim = NULL, crashes = 0, state = p_state, reason = p_reason, step = p_step, error = p_error,
-		result = p_result, failures = p_failures, lane = next_lane, due_at = CASE WHEN next_lane IS NOT NULL THEN moment + writegate.micros(p_delay) END,
-		holds_key = holds_key AND NOT finishing, finished_at = CASE WHEN finishing THEN moment END, expires_at = CASE WHEN finishing THEN moment + keep END
-	WHERE id = p_turn AND tenant = p_tenant;
-	IF finishing THEN
-		PERFORM writegate.pass_order_key(p_tenant, t.order_key);
-	ELSIF p_state IN ('waiting', 'in_doubt') THEN
-		-- A signal or a late outcome that came while the turn was running woke nobody.
-		PERFORM writegate.ready_turn(p_tenant, p_turn) WHERE NOT EXISTS (
-			SELECT FROM writegate.turn_steps WHERE turn = p_turn AND tenant = p_tenant AND name = p_step AND state = 'open' AND (kind <> 'effect' OR EXISTS (
-				SELECT FROM writegate.turn_attempts
-				WHERE turn = p_turn AND tenant = p_tenant AND step = p_step AND outcome IN ('unreported', 'unknown') AND NOT waived)));
-	ELSIF p_reason = 'diverged' THEN
-		UPDATE writegate.turn_steps SET stray = 1 WHERE turn = p_turn AND tenant = p_tenant AND name = ANY (p_strays);
+	linked := EXISTS (SELECT FROM writegate.turn_links WHERE turn = p_turn AND tenant = p_tenant);
+	IF finishing AND linked THEN
+		UPDATE writegate.turns SET claim = NULL, crashes = 0, step = p_step, error = p_error, result = p_result, failures = p_failures
+		WHERE id = p_turn AND tenant = p_tenant;
+		PERFORM writegate.end_turn(p_tenant, p_turn, p_state);
+	ELSE
+		UPDATE writegate.turns SET claim = NULL, crashes = 0, state = p_state, reason = p_reason, step = p_step, error = p_error,
+			result = p_result, failures = p_failures, lane = next_lane, due_at = CASE WHEN next_lane IS NOT NULL THEN moment + writegate.micros(p_delay) END,
+			holds_key = holds_key AND NOT finishing, finished_at = CASE WHEN finishing THEN moment END, expires_at = CASE WHEN finishing THEN moment + keep END
+		WHERE id = p_turn AND tenant = p_tenant;
+		IF finishing THEN
+			PERFORM writegate.pass_order_key(p_tenant, t.order_key);
+		ELSIF p_state IN ('waiting', 'in_doubt') THEN
+			-- A signal or a late outcome that came while the turn was running woke nobody.
+			PERFORM writegate.ready_turn(p_tenant, p_turn) WHERE NOT EXISTS (
+				SELECT FROM writegate.turn_steps WHERE turn = p_turn AND tenant = p_tenant AND name = p_step AND state = 'open' AND (kind <> 'effect' OR EXISTS (
+					SELECT FROM writegate.turn_attempts
+					WHERE turn = p_turn AND tenant = p_tenant AND step = p_step AND outcome IN ('unreported', 'unknown') AND NOT waived)));
+		ELSIF p_reason = 'diverged' THEN
+			UPDATE writegate.turn_steps SET stray = 1 WHERE turn = p_turn AND tenant = p_tenant AND name = ANY (p_strays);
+		END IF;
+		IF linked THEN
+			UPDATE writegate.turn_links SET missed_wake = false WHERE turn = p_turn AND tenant = p_tenant AND missed_wake;
+			IF FOUND AND (p_state = 'waiting' OR EXISTS (SELECT FROM writegate.turn_stops WHERE turn = p_turn AND tenant = p_tenant AND state = 'waiting')) THEN
+				PERFORM writegate.wake_turn(p_tenant, p_turn);
+			END IF;
+		END IF;
 	END IF;
 	-- Last, because a renewal of all the node's claims waits for this row.
 	DELETE FROM writegate.turn_claims WHERE claim = p_claim AND tenant = p_tenant;
 	RETURN '';
-END $function$;
+END $$;
 GRANT EXECUTE ON FUNCTION writegate.release_turn TO app;
 
 CREATE FUNCTION writegate.remove_schedule(p_tenant text, p_name text, p_key text) RETURNS boolean
@@ -2178,6 +2564,18 @@ BEGIN
 			WHERE l.tenant = p_tenant AND l.key = p_lease_key AND l.owner = p_claim));
 END $function$;
 GRANT EXECUTE ON FUNCTION writegate.renew TO app;
+
+CREATE FUNCTION writegate.require_on_abort(p_tenant text, p_turn uuid, p_claim uuid) RETURNS text
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+	IF (writegate.lock_turn(p_tenant, p_turn, false)).claim IS DISTINCT FROM p_claim THEN
+		RETURN 'lost';
+	END IF;
+	PERFORM writegate.link_turn(p_tenant, p_turn);
+	UPDATE writegate.turn_links SET has_on_abort = true WHERE turn = p_turn AND tenant = p_tenant;
+	RETURN '';
+END $$;
+GRANT EXECUTE ON FUNCTION writegate.require_on_abort TO app;
 
 -- reserve_key gives a row to a key that the claim holds by its locks, or that is free again
 -- because its transaction has ended. renew and fate then tell whether that worked.
@@ -2218,6 +2616,40 @@ BEGIN
 	UPDATE writegate.channels SET oldest_at = '-infinity' WHERE tenant = OLD.tenant AND channel = OLD.channel AND NOT isfinite(oldest_at);
 	RETURN NULL;
 END $$;
+
+-- retry_turn prepares a locked turn that is parked or has failed for its next run, or refuses.
+CREATE FUNCTION writegate.retry_turn(p_tenant text, p_turn uuid, p_state text, p_reason text, p_step text) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+	l writegate.turn_links;
+	stop record;
+BEGIN
+	SELECT * INTO l FROM writegate.turn_links WHERE turn = p_turn AND tenant = p_tenant AND p_state = 'failed';
+	IF l.ending IS NOT NULL THEN
+		UPDATE writegate.turns SET version = -version, step = '', result = '' WHERE id = p_turn AND tenant = p_tenant;
+		RETURN '';
+	ELSIF l.conversation IS NOT NULL THEN
+		INSERT INTO writegate.conversations (key, name, tenant, turn)
+		SELECT l.conversation, name, tenant, id FROM writegate.turns WHERE id = p_turn AND tenant = p_tenant ON CONFLICT DO NOTHING;
+		IF NOT FOUND THEN
+			RETURN 'its conversation has another turn by now';
+		END IF;
+	END IF;
+	FOR stop IN SELECT turn FROM writegate.turn_links WHERE parent = l.turn AND tenant = p_tenant LOOP
+		UPDATE writegate.turns SET expires_at = NULL WHERE id = stop.turn AND tenant = p_tenant;
+	END LOOP;
+	UPDATE writegate.turn_steps SET stray = 0 WHERE turn = p_turn AND tenant = p_tenant AND stray = 1;
+	FOR stop IN WITH stops AS (DELETE FROM writegate.turn_stops WHERE turn = p_turn AND tenant = p_tenant AND state = p_state RETURNING step, reason)
+		SELECT *, p_state = 'failed' OR reason = 'abort' AS failed FROM (TABLE stops UNION SELECT p_step, p_reason) s
+	LOOP
+		UPDATE writegate.turn_steps SET state = CASE state WHEN 'failed' THEN 'open' ELSE 'done' END
+		WHERE turn = p_turn AND tenant = p_tenant AND name = stop.step AND state = CASE WHEN stop.failed THEN 'failed' ELSE 'unstored' END;
+		-- An effect runs out of attempts, or fails, only while none of them is in doubt.
+		UPDATE writegate.turn_attempts SET waived = true WHERE turn = p_turn AND tenant = p_tenant AND step = stop.step AND (stop.reason = 'attempts' OR stop.failed);
+	END LOOP;
+	RETURN '';
+END $$;
+GRANT EXECUTE ON FUNCTION writegate.retry_turn TO app;
 
 CREATE FUNCTION writegate.rule_json(r writegate.rules) RETURNS json
 LANGUAGE sql STABLE
@@ -2322,6 +2754,29 @@ BEGIN
 	END LOOP;
 END $$;
 
+-- settle_joins gives a finished child's outcome to its parent, which the caller has locked.
+CREATE FUNCTION writegate.settle_joins(p_tenant text, p_child uuid) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+	child record;
+	joining text;
+BEGIN
+	SELECT t.state, t.error, t.result, l.parent, l.joins INTO child FROM writegate.turns t, writegate.turn_links l
+	WHERE t.id = p_child AND t.tenant = p_tenant AND l.turn = p_child AND l.tenant = p_tenant;
+	IF child.state NOT IN ('done', 'failed', 'cancelled') THEN
+		RETURN;
+	END IF;
+	FOREACH joining IN ARRAY child.joins LOOP
+		UPDATE writegate.turn_steps SET state = CASE child.state WHEN 'done' THEN 'done' ELSE 'failed' END, result = child.result, due_at = clock_timestamp(),
+			error = CASE child.state WHEN 'done' THEN '' WHEN 'failed' THEN 'the child has failed: ' || child.error ELSE 'the child was cancelled' END
+		WHERE turn = child.parent AND tenant = p_tenant AND name = joining AND state = 'open';
+		IF FOUND THEN
+			PERFORM writegate.wake_turn(p_tenant, child.parent);
+		END IF;
+	END LOOP;
+END $$;
+GRANT EXECUTE ON FUNCTION writegate.settle_joins TO app;
+
 -- The roles, other than the gate's, that may read a table and now find it empty, each
 -- with the statement that shows it every row again. A policy for a group that has a
 -- restricted role in it would open the table to all tenants, so the group's other
@@ -2375,6 +2830,7 @@ BEGIN
 		-- No worker has noticed yet, but a deadline must not depend on how busy they are.
 		count(*) FILTER (WHERE name = p_step[1] AND state = 'open' AND due_at <= moment) > 0 AS late,
 		count(*) FILTER (WHERE addressed) > 0 AS addressed,
+		count(*) FILTER (WHERE addressed AND state = 'open' AND starts_with(name, 'abort' || chr(31))) > 0 AS for_on_abort,
 		array_agg(name) FILTER (WHERE addressed AND state = 'open' AND coalesce(due_at > moment, true)) AS waiting
 	INTO s FROM (
 		SELECT *, kind = 'await' AND p_step[1] = ANY (writegate.signal_names(name)) AS addressed
@@ -2385,6 +2841,8 @@ BEGIN
 		NULL;
 	ELSIF t.state IN ('done', 'failed', 'cancelled') THEN
 		refusal := 'it is ' || t.state;
+	ELSIF NOT s.for_on_abort AND (SELECT version < 0 FROM writegate.turns WHERE id = p_turn AND tenant = p_tenant) THEN
+		refusal := 'it has failed or was cancelled';
 	ELSIF s.others >= p_max_steps THEN
 		refusal := 'it has too many steps';
 	ELSIF s.size + octet_length(p_step[4]) > p_max_bytes THEN
@@ -2404,6 +2862,29 @@ BEGIN
 	RETURN refusal;
 END $$;
 GRANT EXECUTE ON FUNCTION writegate.signal_turn TO app;
+
+-- spawn_turn starts a child together with its parent's step.
+CREATE FUNCTION writegate.spawn_turn(p_tenant text, p_turn uuid, p_claim uuid, p_step text[], p_child text[], p_max_depth integer) RETURNS text
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+	t record := writegate.lock_turn(p_tenant, p_turn, false);
+	keys text[] := array_append((SELECT ancestor_keys FROM writegate.turn_links WHERE turn = p_turn AND tenant = p_tenant), t.order_key);
+BEGIN
+	IF t.claim IS DISTINCT FROM p_claim THEN
+		RETURN 'lost';
+	ELSIF p_child[1][6] = ANY (keys) THEN
+		RETURN 'an ancestor has that OrderKey, so the child would wait for it';
+	ELSIF cardinality(keys) > p_max_depth THEN
+		RETURN format('a turn may have at most %s ancestors', p_max_depth);
+	ELSIF writegate.put_step(p_tenant, p_turn, p_step) <> '' THEN
+		RETURN 'stale';
+	END IF;
+	PERFORM writegate.link_turn(p_tenant, p_turn), writegate.start_turns(p_tenant, p_child);
+	INSERT INTO writegate.turn_links (turn, tenant, parent, ancestor_keys) VALUES (p_child[1][1]::uuid, p_tenant, p_turn, keys)
+	ON CONFLICT (turn, tenant) DO UPDATE SET parent = p_turn, ancestor_keys = keys;
+	RETURN '';
+END $$;
+GRANT EXECUTE ON FUNCTION writegate.spawn_turn TO app;
 
 CREATE FUNCTION writegate.spend(p_tenant text, p_key bytea, p_limit bigint, p_window bigint,
 	OUT allowed boolean, OUT remaining bigint, OUT reset_in bigint)
@@ -2427,36 +2908,68 @@ BEGIN
 END $$;
 GRANT EXECUTE ON FUNCTION writegate.spend TO app;
 
--- Each row of p_turns is id, name, version, input, start key, order key, delay, keep, trace.
-CREATE OR REPLACE FUNCTION writegate.start_turns(p_tenant text, p_turns text[])
- RETURNS uuid
- LANGUAGE plpgsql
- SET enable_seqscan TO 'off'
- SET jit TO 'off'
-AS $function$
+CREATE FUNCTION writegate.start_conversation_turn(p_tenant text, p_key text, p_fields text[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+	PERFORM writegate.start_turns(p_tenant, p_fields);
+	INSERT INTO writegate.turn_links (turn, tenant, conversation) VALUES (p_fields[1][1]::uuid, p_tenant, p_key)
+	ON CONFLICT (turn, tenant) DO UPDATE SET conversation = p_key;
+END $$;
+GRANT EXECUTE ON FUNCTION writegate.start_conversation_turn TO app;
+
+-- start_keyed is start_turns that adds ' dead' to the id of a failed or cancelled turn.
+CREATE FUNCTION writegate.start_keyed(p_tenant text, p_turns text[]) RETURNS text
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+	entered text := current_setting('writegate.tenant', true);
+	ignored text := set_config('writegate.tenant', p_tenant, true);
+	started uuid := writegate.start_turns(p_tenant, p_turns);
+	mark text;
+BEGIN
+	IF started::text <> p_turns[array_length(p_turns, 1)][1] THEN
+		SELECT ' dead' INTO mark FROM writegate.turns WHERE id = started AND tenant = p_tenant AND (state IN ('failed', 'cancelled') OR version < 0);
+	END IF;
+	ignored := set_config('writegate.tenant', coalesce(entered, ''), true);
+	RETURN concat(started, mark);
+END $$;
+GRANT EXECUTE ON FUNCTION writegate.start_keyed TO app;
+
+-- Each row of p_turns is id, name, version, input, start key, order key, delay, keep, trace,
+-- and then priority, has_on_abort and renew, which the first release does not send.
+CREATE FUNCTION writegate.start_turns(p_tenant text, p_turns text[]) RETURNS uuid
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 DECLARE
 	entered text := current_setting('writegate.tenant', true);
 	ignored text := set_config('writegate.tenant', p_tenant, true);
 	t text[];
 	started uuid;
+	dead boolean;
 BEGIN
 	FOREACH t SLICE 1 IN ARRAY p_turns LOOP
-		-- Again only if the turn that had the key was swept between the two statements.
+		-- Again only if the turn that had the key was swept, or has given it up.
 		LOOP
 			started := t[1];
 			INSERT INTO writegate.turns (id, tenant, name, version, input, start_key, order_key, lane, due_at, keep, trace)
 			VALUES (started, p_tenant, t[2], t[3]::integer, t[4], nullif(t[5], ''), nullif(t[6], ''),
 				CASE WHEN t[7]::bigint > 0 THEN 'timer' ELSE 'ready' END,
-				clock_timestamp() + writegate.micros(t[7]::bigint), writegate.micros(t[8]::bigint), t[9])
+				clock_timestamp() + CASE WHEN t[7]::bigint > 0 THEN writegate.micros(t[7]::bigint) ELSE -writegate.head_start(coalesce(t[10]::integer, 0)) END,
+				writegate.micros(t[8]::bigint), t[9])
 			ON CONFLICT (start_key, name, tenant) WHERE start_key IS NOT NULL DO NOTHING;
-			EXIT WHEN FOUND;
-			SELECT id INTO started FROM writegate.turns WHERE start_key = t[5] AND name = t[2] AND tenant = p_tenant;
-			EXIT WHEN FOUND;
+			IF FOUND THEN
+				IF t[10] <> '0' OR t[11]::boolean THEN
+					INSERT INTO writegate.turn_links (turn, tenant, priority, has_on_abort) VALUES (started, p_tenant, t[10]::integer, t[11]::boolean);
+				END IF;
+				EXIT;
+			END IF;
+			SELECT id, state IN ('failed', 'cancelled') OR version < 0 INTO started, dead
+			FROM writegate.turns WHERE start_key = t[5] AND name = t[2] AND tenant = p_tenant;
+			EXIT WHEN FOUND AND (dead AND t[12]::boolean) IS NOT TRUE;
+			UPDATE writegate.turns SET start_key = NULL WHERE id = started AND tenant = p_tenant AND (state IN ('failed', 'cancelled') OR version < 0);
 		END LOOP;
 	END LOOP;
 	ignored := set_config('writegate.tenant', coalesce(entered, ''), true);
 	RETURN started;
-END $function$;
+END $$;
 GRANT EXECUTE ON FUNCTION writegate.start_turns TO app;
 
 -- The tables that unforce would change for the caller.
@@ -2575,22 +3088,16 @@ BEGIN
 END $$;
 GRANT EXECUTE ON FUNCTION writegate.wake_turn TO app;
 
--- wake_turns readies the turns whose claims have run out or whose time has come,
--- and reports whether there are more. It waits for no lock.
+-- wake_turns is the first release's watch_turns.
 CREATE FUNCTION writegate.wake_turns() RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
+	expired writegate.turn_claims;
 	c record;
 	woken integer := 0;
 BEGIN
-	FOR c IN SELECT * FROM writegate.turn_claims WHERE held_until <= clock_timestamp() FOR UPDATE SKIP LOCKED LOOP
-		PERFORM FROM writegate.turns WHERE id = c.turn AND tenant = c.tenant FOR NO KEY UPDATE SKIP LOCKED;
-		CONTINUE WHEN NOT FOUND;
-		DELETE FROM writegate.turn_claims WHERE claim = c.claim AND tenant = c.tenant;
-		UPDATE writegate.turns SET state = 'pending', lane = 'ready', claim = NULL, former = c.claim,
-			crashes = CASE WHEN settled > progress THEN 1 ELSE crashes + 1 END, progress = settled
-		FROM (SELECT count(*) FROM writegate.turn_steps WHERE turn = c.turn AND tenant = c.tenant AND state <> 'open') steps (settled)
-		WHERE id = c.turn AND tenant = c.tenant AND claim = c.claim;
+	FOR expired IN SELECT * FROM writegate.turn_claims WHERE held_until <= clock_timestamp() FOR UPDATE SKIP LOCKED LOOP
+		PERFORM writegate.expire_claim(expired);
 	END LOOP;
 	FOR c IN SELECT id, tenant FROM writegate.turns WHERE lane = 'timer' AND due_at <= now() ORDER BY due_at LIMIT 1000 FOR NO KEY UPDATE SKIP LOCKED LOOP
 		UPDATE writegate.turns SET state = 'pending', lane = 'ready' WHERE id = c.id AND tenant = c.tenant;
@@ -2611,6 +3118,7 @@ DECLARE
 	ignored text := set_config('synchronous_commit', 'off', true);
 	moment timestamptz := clock_timestamp();
 	since pg_snapshot := seen;
+	expired writegate.turn_claims;
 	c record;
 	woken integer := 0;
 BEGIN
@@ -2624,14 +3132,8 @@ BEGIN
 		INTO timers_from, claims_from FROM writegate.arrivals_since(since);
 	END IF;
 
-	FOR c IN SELECT * FROM writegate.turn_claims WHERE held_until BETWEEN claims_from AND moment FOR UPDATE SKIP LOCKED LOOP
-		PERFORM FROM writegate.turns WHERE id = c.turn AND tenant = c.tenant FOR NO KEY UPDATE SKIP LOCKED;
-		CONTINUE WHEN NOT FOUND;
-		DELETE FROM writegate.turn_claims WHERE claim = c.claim AND tenant = c.tenant;
-		UPDATE writegate.turns SET state = 'pending', lane = 'ready', claim = NULL, former = c.claim,
-			crashes = CASE WHEN settled > progress THEN 1 ELSE crashes + 1 END, progress = settled
-		FROM (SELECT count(*) FROM writegate.turn_steps WHERE turn = c.turn AND tenant = c.tenant AND state <> 'open') steps (settled)
-		WHERE id = c.turn AND tenant = c.tenant AND claim = c.claim;
+	FOR expired IN SELECT * FROM writegate.turn_claims WHERE held_until BETWEEN claims_from AND moment FOR UPDATE SKIP LOCKED LOOP
+		PERFORM writegate.expire_claim(expired);
 	END LOOP;
 	FOR c IN SELECT id, tenant FROM writegate.turns WHERE lane = 'timer' AND due_at BETWEEN timers_from AND moment
 		ORDER BY due_at LIMIT 1000 FOR NO KEY UPDATE SKIP LOCKED

@@ -16,8 +16,9 @@ import (
 const watchTurnsSQL = `SELECT * FROM @schema@.watch_turns($1::text[], $2::integer[], $3::text, $4::timestamptz, $5::timestamptz)`
 
 const claimTurnsSQL = `
-SELECT tenant, id::text, claim::text, name, version, input, trace, runs, failures, crashes, due_at, step, created_at
-FROM @schema@.claim_turns_from($1::text[], $2::integer[], $3::integer, $4::bigint, $5::text[], $6::timestamptz[], $7::integer[])`
+SELECT tenant, id::text, claim::text, name, version, input, trace, runs, failures, crashes, due_at, step, created_at,
+	(SELECT has_on_abort FROM @schema@.turn_links l WHERE l.turn = t.id AND l.tenant = t.tenant) IS TRUE
+FROM @schema@.claim_turns_from($1::text[], $2::integer[], $3::integer, $4::bigint, $5::text[], $6::timestamptz[], $7::integer[]) t`
 
 func (s *pgStore) ClaimTurns(ctx context.Context, a store.TurnAsk) (store.TurnClaims, error) {
 	// Only a success puts it back. After an error, or beside another call, the search begins anew.
@@ -78,12 +79,12 @@ func (s *pgStore) claimReady(ctx context.Context, q *turnQueues, a store.TurnAsk
 				claims.More = true
 			case raw[1] == nil:
 				var from *time.Time
-				if err = rows.Scan(&t.Tenant, nil, nil, nil, nil, nil, nil, nil, nil, nil, &from, nil, nil); err == nil {
+				if err = rows.Scan(&t.Tenant, nil, nil, nil, nil, nil, nil, nil, nil, nil, &from, nil, nil, nil); err == nil {
 					q.searched(t.Tenant, from)
 				}
 			default:
 				err = rows.Scan(&t.Tenant, &t.Turn, &t.Claim, &t.Name, &t.Version, &t.Input, &t.Trace, &t.Runs, &t.Failures, &t.Crashes, nil,
-					&t.Step, &t.CreatedAt)
+					&t.Step, &t.CreatedAt, &t.HasOnAbort)
 				claims.Turns = append(claims.Turns, t)
 			}
 		}

@@ -49,31 +49,35 @@ func selectTurns[T any](ctx context.Context, s *pgStore, f store.TurnFilter, que
 
 func (s *pgStore) ListTurns(ctx context.Context, f store.TurnFilter, p store.TurnPage) ([]store.Turn, error) {
 	// The sum keeps a look-up by id away from the indexes on seq.
-	values, seq, order := `input, result`, `seq + 0`, ` DESC`
+	values, record, seq, order := `input, t.result`, `l.result`, `seq + 0`, ` DESC`
 	// Whoever waits for one turn acts on its end. A list is only a read.
-	result := `finished_at IS NOT NULL`
+	result := `(finished_at IS NOT NULL OR version < 0)`
 	if f.ID == "" {
-		values, seq, result = `'', ''`, `seq`, `false`
+		values, record, seq, result = `'', ''`, `''`, `seq`, `false`
 	}
 	if p.OldestFirst {
 		order = ``
 	}
 	where, args := turnsWhere(f, p.After, p.Before, p.Limit)
-	query := `SELECT tenant, id::text, seq, name, version, coalesce(start_key, ''), coalesce(order_key, ''), state, reason, step, error, ` + values + `,
-		runs, failures, crashes, created_at, CASE WHEN lane IS NOT NULL THEN due_at END, finished_at,
-		` + awaitStandbyIf(result) + where +
-		` AND ` + seq + ` > $1::bigint AND ` + seq + ` < $2::bigint ORDER BY ` + seq + order + ` LIMIT $3::bigint`
+	query := `SELECT t.tenant, id::text, seq, name, abs(version), coalesce(start_key, ''), coalesce(order_key, ''), state, reason, t.step, t.error, ` + values + `,
+		runs, failures, crashes, coalesce(priority, 0), coalesce(conversation, ''), coalesce(parent::text, ''),
+		CASE WHEN version < 0 THEN ending ELSE '' END, coalesce(l.step, ''), coalesce(l.error, ''), coalesce(` + record + `, ''), stopping IS NOT NULL,
+		created_at, CASE WHEN lane = 'timer' THEN due_at WHEN lane IS NOT NULL THEN due_at + @schema@.head_start(coalesce(priority, 0)) END, finished_at, ended_at,
+		` + awaitStandbyIf(result) + `
+		FROM (SELECT *` + where + ` AND ` + seq + ` > $1::bigint AND ` + seq + ` < $2::bigint ORDER BY ` + seq + order + ` LIMIT $3::bigint) t
+		LEFT JOIN LATERAL (SELECT * FROM @schema@.turn_links WHERE turn = t.id AND tenant = t.tenant LIMIT 1) l ON true ORDER BY seq` + order
 	return selectTurns(ctx, s, f, query, args, func(row pgx.CollectableRow) (t store.Turn, err error) {
-		var created, due, finished pgtype.Timestamptz
-		err = row.Scan(append(t.Fields(), &created, &due, &finished, nil)...)
-		t.CreatedAt, t.DueAt, t.FinishedAt = created.Time.UTC(), due.Time.UTC(), finished.Time.UTC()
+		var created, due, finished, ended pgtype.Timestamptz
+		err = row.Scan(append(t.Fields(), &created, &due, &finished, &ended, nil)...)
+		t.CreatedAt, t.DueAt, t.FinishedAt, t.Ending.At = created.Time.UTC(), due.Time.UTC(), finished.Time.UTC(), ended.Time.UTC()
 		return t, err
 	})
 }
 
 func (s *pgStore) CountTurns(ctx context.Context, f store.TurnFilter) ([]store.TurnCount, error) {
 	where, args := turnsWhere(f)
-	query := `SELECT state, count(*), greatest(@schema@.in_micros(now() - min(due_at) FILTER (WHERE lane IN ('ready', 'timer'))), 0)` + where + ` GROUP BY state`
+	query := `SELECT state, count(*), greatest(@schema@.in_micros(now() - min(CASE lane WHEN 'timer' THEN due_at WHEN 'ready' THEN due_at +
+		@schema@.head_start(coalesce((SELECT priority FROM @schema@.turn_links l WHERE l.turn = turns.id AND l.tenant = turns.tenant), 0)) END)), 0)` + where + ` GROUP BY state`
 	return selectTurns(ctx, s, f, query, args, func(row pgx.CollectableRow) (n store.TurnCount, err error) {
 		var micros int64
 		err = row.Scan(&n.State, &n.Count, &micros)

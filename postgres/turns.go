@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strconv"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
@@ -68,7 +69,8 @@ const startTurnsSQL = `SELECT @schema@.start_turns($1::text, $2::text[])::text`
 
 func (s *pgStore) StartTurns(ctx context.Context, tx store.Tx, tenant string, turns []store.NewTurn) (string, error) {
 	ctx = limit.ForTenant(ctx, tenant)
-	if last := turns[len(turns)-1]; last.StartKey != "" {
+	last := turns[len(turns)-1]
+	if last.StartKey != "" {
 		if err := lockTurn(ctx, tx, turnLock{tenant: tenant, name: last.Name, startKey: last.StartKey}); err != nil {
 			return "", err
 		}
@@ -82,16 +84,25 @@ func (s *pgStore) StartTurns(ctx context.Context, tx store.Tx, tenant string, tu
 			return "", err
 		}
 	}
-	return s.ask(ctx, tx, startTurnsSQL, tenant, turnFields(turns))
+	if last.OnDead == nil {
+		return s.ask(ctx, tx, startTurnsSQL, tenant, turnFields(turns))
+	}
+	answer, err := s.ask(ctx, tx, `SELECT @schema@.start_keyed($1::text, $2::text[])`, tenant, turnFields(turns))
+	id, dead := strings.CutSuffix(answer, " dead")
+	if dead {
+		last.OnDead(id)
+	}
+	return id, err
 }
 
 // turnFields has a row for each turn, as the SQL function start_turns reads it.
 func turnFields(turns []store.NewTurn) pgtype.Array[string] {
 	rows := pgtype.Array[string]{Valid: true}
-	rows.Dims = []pgtype.ArrayDimension{{Length: int32(len(turns)), LowerBound: 1}, {Length: 9, LowerBound: 1}}
+	rows.Dims = []pgtype.ArrayDimension{{Length: int32(len(turns)), LowerBound: 1}, {Length: 12, LowerBound: 1}}
 	for _, t := range turns {
 		rows.Elements = append(rows.Elements, t.ID, t.Name, strconv.Itoa(t.Version), t.Input, t.StartKey, t.OrderKey,
-			strconv.FormatInt(t.Delay.Microseconds(), 10), strconv.FormatInt(t.Keep.Microseconds(), 10), t.Trace)
+			strconv.FormatInt(t.Delay.Microseconds(), 10), strconv.FormatInt(t.Keep.Microseconds(), 10), t.Trace,
+			strconv.Itoa(t.Priority), strconv.FormatBool(t.HasOnAbort), strconv.FormatBool(t.Renew))
 	}
 	return rows
 }
@@ -120,6 +131,9 @@ func (s *pgStore) ConfirmEffect(ctx context.Context, tx store.Tx, tenant, key, r
 
 func (s *pgStore) ChangeTurn(ctx context.Context, c store.TurnChange) error {
 	ctx = limit.ForTenant(ctx, c.Tenant)
+	if c.Op == store.OpCancel {
+		return s.CancelTurn(ctx, nil, "", c)
+	}
 	if err := lockTurn(ctx, nil, turnLock{tenant: c.Tenant, id: c.Turn}); err != nil {
 		return err
 	}

@@ -1,43 +1,59 @@
 package sqlite
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"fmt"
+	"strings"
 
 	"github.com/writegate/writegate/internal/store"
 )
 
 func (s *sqliteStore) ReleaseTurn(ctx context.Context, f store.Fence, r store.Release) error {
-	return s.data.write(ctx, func(c *conn) error {
-		t, err := claimedTurn(c, f)
-		if err != nil {
-			return err
-		}
-		if err := t.replaceStops(c, r.Stops); err != nil {
-			return err
-		}
-		if r, err = unlessOvertaken(c, t, r); err != nil {
-			return err
-		}
-		var lane sql.NullString
-		switch timed := r.Delay > 0; {
-		case timed && (r.State == store.TurnPending || r.State == store.TurnWaiting || r.State == store.TurnInDoubt):
-			lane = sql.NullString{String: "timer", Valid: true}
-		case r.State == store.TurnPending:
-			lane = sql.NullString{String: "ready", Valid: true}
-		}
-		err = c.exec(`update writegate_turns set claim = null, crashes = 0, state = ?1, lane = ?2, due_at = iif(?2 is null, null, ?3),
-			reason = ?4, step = ?5, error = ?6, result = ?7, failures = ?8 where id = ?9`,
-			r.State, lane, c.after(r.Delay), r.Reason, r.Step, r.Error, r.Result, r.Failures, t.id)
-		switch {
+	// Not fn's error, which would roll the end of the cancelled run back.
+	var lost error
+	err := s.data.write(ctx, func(c *conn) error {
+		switch t, err := claimedTurn(c, f); {
+		case t.claim == stoppingMark+f.Claim:
+			lost = err
+			return t.endCancelledRun(c)
 		case err != nil:
 			return err
-		case store.Finished(r.State):
-			return t.finish(c)
+		default:
+			return t.release(c, r)
 		}
-		return markStrays(c, t, r.Strays)
 	})
+	return cmp.Or(err, lost)
+}
+
+func (t turnRow) release(c *conn, r store.Release) (err error) {
+	if err := t.replaceStops(c, r.Stops); err != nil {
+		return err
+	}
+	if t.aborting && store.Finished(r.State) {
+		return t.endAbort(c)
+	}
+	if r, err = unlessOvertaken(c, t, r); err != nil {
+		return err
+	}
+	var lane sql.NullString
+	switch timed := r.Delay > 0; {
+	case timed && (r.State == store.TurnPending || r.State == store.TurnWaiting || r.State == store.TurnInDoubt):
+		lane = sql.NullString{String: "timer", Valid: true}
+	case r.State == store.TurnPending:
+		lane = sql.NullString{String: "ready", Valid: true}
+	}
+	err = c.exec(`update writegate_turns set claim = null, crashes = 0, state = ?1, lane = ?2, due_at = iif(?2 is null, null, ?3),
+		reason = ?4, step = ?5, error = ?6, result = ?7, failures = ?8 where id = ?9`,
+		r.State, lane, c.after(r.Delay), r.Reason, r.Step, r.Error, r.Result, r.Failures, t.id)
+	switch {
+	case err != nil:
+		return err
+	case store.Finished(r.State):
+		return t.finish(c)
+	}
+	return markStrays(c, t, r.Strays)
 }
 
 func markStrays(c *conn, t turnRow, strays []string) error {
@@ -63,10 +79,17 @@ func (s *sqliteStore) ChangeTurn(ctx context.Context, change store.TurnChange) e
 		if change.Step != "" && change.Step != t.step {
 			return fmt.Errorf("%w: it has not stopped at that step", store.ErrTurnState)
 		}
-		if change.Op == store.OpCancel {
+		switch stopping := strings.HasPrefix(t.claim, stoppingMark); {
+		case change.Op == store.OpCancel:
 			err = t.cancel(c)
-		} else if err = t.changeDeliveries(c, change); err == nil {
-			err = t.ready(c)
+		case change.Op == store.OpFree && stopping:
+			err = t.endCancelledRun(c)
+		case change.Op == store.OpAbandon && t.aborting && !stopping:
+			err = t.endAbort(c)
+		default:
+			if err = t.mend(c, change); err == nil {
+				err = t.ready(c)
+			}
 		}
 		if err != nil {
 			return err
@@ -76,8 +99,14 @@ func (s *sqliteStore) ChangeTurn(ctx context.Context, change store.TurnChange) e
 }
 
 func (t turnRow) cancel(c *conn) error {
-	if store.Finished(t.state) {
+	if store.Finished(t.state) || t.aborting {
 		return t.refuse()
+	}
+	// Only a turn with a link waits for its cancelled run.
+	if t.claim != "" && t.orderKey != "" {
+		if err := t.link(c); err != nil {
+			return err
+		}
 	}
 	err := c.exec(`update writegate_turns set state = 'cancelled', lane = null, due_at = null, claim = null, reason = '' where id = ?`, t.id)
 	if err != nil {
@@ -87,7 +116,7 @@ func (t turnRow) cancel(c *conn) error {
 }
 
 // mend changes the steps, so that the next run gets past what stopped the last.
-func (t turnRow) changeDeliveries(c *conn, change store.TurnChange) error {
+func (t turnRow) mend(c *conn, change store.TurnChange) error {
 	switch op := change.Op; {
 	case op == store.OpRetry && (t.state == store.TurnParked || t.state == store.TurnFailed):
 		return t.retry(c)
@@ -100,6 +129,11 @@ func (t turnRow) changeDeliveries(c *conn, change store.TurnChange) error {
 }
 
 func (t turnRow) retry(c *conn) error {
+	if t.state == store.TurnFailed {
+		if onlyAbort, err := t.retryFailed(c); onlyAbort || err != nil {
+			return err
+		}
+	}
 	err := c.exec(`update writegate_turn_steps set stray = 0 where turn = ? and stray = 1`, t.id)
 	if err != nil {
 		return err
@@ -110,10 +144,11 @@ func (t turnRow) retry(c *conn) error {
 		return err
 	}
 	for _, stop := range append(stops, store.Stop{Step: t.step, Reason: t.reason}) {
+		failed := t.state == store.TurnFailed || stop.Reason == store.ParkedAbort
 		err := c.exec(`update writegate_turn_steps set state = iif(state = 'failed', 'open', 'done')
-			where turn = ? and name = ? and state = iif(? = 'failed', 'failed', 'unstored')`, t.id, stop.Step, t.state)
+			where turn = ? and name = ? and state = iif(?, 'failed', 'unstored')`, t.id, stop.Step, failed)
 		// An effect runs out of attempts, or fails, only while none of them is in doubt.
-		if err == nil && (stop.Reason == store.ParkedAttempts || t.state == store.TurnFailed) {
+		if err == nil && (stop.Reason == store.ParkedAttempts || failed) {
 			err = t.waive(c, stop.Step)
 		}
 		if err != nil {

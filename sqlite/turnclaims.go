@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
-	"errors"
 	"maps"
+	"strings"
 	"time"
 
 	"github.com/google/uuid"
@@ -68,7 +68,7 @@ func deadClaims(c *conn, control func(func(*conn) error) error) (map[string]stri
 	err := c.each(`select claim, id from writegate_turns where state = 'running'`, nil, func(rows *sql.Rows) error {
 		var claim, id string
 		err := rows.Scan(&claim, &id)
-		dead[claim] = id
+		dead[strings.TrimPrefix(claim, stoppingMark)] = id
 		return err
 	})
 	if err != nil || len(dead) == 0 {
@@ -196,8 +196,9 @@ func (n *candidate) claim(c *conn) (t store.ClaimedTurn, ok bool, err error) {
 	t.Tenant, t.Claim = n.tenant, uuid.NewString()
 	var created sql.NullInt64
 	ok, err = c.get(`update writegate_turns set state = 'running', lane = null, claim = ?, holds_key = order_key is not null, runs = runs + 1
-		where seq = ? returning id, name, version, input, trace, runs, failures, crashes, step, created_at`,
-		[]any{t.Claim, n.seq}, &t.Turn, &t.Name, &t.Version, &t.Input, &t.Trace, &t.Runs, &t.Failures, &t.Crashes, &t.Step, &created)
+		where seq = ? returning id, name, version, input, trace, runs, failures, crashes, step, created_at,
+			exists (select 1 from writegate_turn_links where turn = id and has_on_abort)`,
+		[]any{t.Claim, n.seq}, &t.Turn, &t.Name, &t.Version, &t.Input, &t.Trace, &t.Runs, &t.Failures, &t.Crashes, &t.Step, &created, &t.HasOnAbort)
 	t.CreatedAt = instant(created)
 	return t, ok, err
 }
@@ -217,16 +218,11 @@ func (s *sqliteStore) RenewTurns(ctx context.Context, fences []store.Fence, life
 		return nil, err
 	}
 	// A release or a cancellation leaves the life to run out.
-	return held, s.data.read(ctx, func(c *conn) error {
-		for i, f := range fences {
-			if _, err := claimedTurn(c, f); errors.Is(err, store.ErrOwnershipLost) {
-				held[i] = false
-			} else if err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+	owned, err := s.ClaimsHeld(ctx, fences)
+	for i := range held {
+		held[i] = held[i] && owned[i]
+	}
+	return held, err
 }
 
 func (s *sqliteStore) NoteSlowSteps(ctx context.Context, steps []store.SlowStep) error {
@@ -254,7 +250,7 @@ func (s *sqliteStore) SlowSteps(ctx context.Context, f store.TurnFilter) (steps 
 	where, args := turnsWhere(f)
 	err = s.data.read(ctx, func(c *conn) error {
 		for _, step := range noted {
-			running, err := c.get(`select tenant`+where+` and id = ? and claim = ?`, append(args, step.Turn, step.Claim), &step.Tenant)
+			running, err := c.get(`select tenant`+where+` and id = ? and ltrim(claim, ?) = ?`, append(args, step.Turn, stoppingMark, step.Claim), &step.Tenant)
 			if err != nil {
 				return err
 			}

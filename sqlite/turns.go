@@ -44,20 +44,38 @@ func (s *sqliteStore) StartTurns(ctx context.Context, tx store.Tx, tenant string
 
 func insertTurns(c *conn, tenant string, turns []store.NewTurn) (id string, err error) {
 	for _, t := range turns {
-		id = t.ID
-		n, err := c.change(`
-			insert into writegate_turns (id, tenant, name, version, start_key, order_key, input, keep, created_at, due_at, lane, trace)
-			values (?1, ?2, ?3, ?4, nullif(?5, ''), nullif(?6, ''), ?7, ?8, ?9, ?10, iif(?10 > ?9, 'timer', 'ready'), ?11)
-			on conflict (tenant, name, start_key) where start_key is not null do nothing`,
-			t.ID, tenant, t.Name, t.Version, t.StartKey, t.OrderKey, t.Input, t.Keep.Microseconds(), c.now, c.after(t.Delay), t.Trace)
-		if err == nil && n == 0 {
-			_, err = c.get(`select id from writegate_turns where tenant = ? and name = ? and start_key = ?`, []any{tenant, t.Name, t.StartKey}, &id)
-		}
-		if err != nil {
+		if id, err = insertTurn(c, tenant, t); err != nil {
 			return "", err
 		}
 	}
 	return id, nil
+}
+
+func insertTurn(c *conn, tenant string, t store.NewTurn) (id string, err error) {
+	if t.StartKey != "" {
+		var dead bool
+		found, err := c.get(`select id, state in ('failed', 'cancelled') or version < 0 from writegate_turns where tenant = ? and name = ? and start_key = ?`,
+			[]any{tenant, t.Name, t.StartKey}, &id, &dead)
+		if dead && t.Renew {
+			found, err = false, c.exec(`update writegate_turns set start_key = null where id = ?`, id)
+		} else if dead && t.OnDead != nil {
+			t.OnDead(id)
+		}
+		if found || err != nil {
+			return id, err
+		}
+	}
+	lane, due := "timer", c.after(t.Delay)
+	if due <= c.now {
+		lane, due = "ready", due-int64(t.Priority)*store.HeadStart.Microseconds()
+	}
+	err = c.exec(`insert into writegate_turns (id, tenant, name, version, start_key, order_key, input, keep, created_at, due_at, lane, trace)
+		values (?, ?, ?, ?, nullif(?, ''), nullif(?, ''), ?, ?, ?, ?, ?, ?)`,
+		t.ID, tenant, t.Name, t.Version, t.StartKey, t.OrderKey, t.Input, t.Keep.Microseconds(), c.now, due, lane, t.Trace)
+	if err == nil && (t.Priority != 0 || t.HasOnAbort) {
+		err = c.exec(`insert into writegate_turn_links (turn, priority, has_on_abort) values (?, ?, ?)`, t.ID, t.Priority, t.HasOnAbort)
+	}
+	return t.ID, err
 }
 
 // insertTurnRecords adds what a commit has for turns.
@@ -74,14 +92,16 @@ func insertTurnRecords(c *conn, r store.Records) error {
 
 // turnRow is what the writes need to know about a turn.
 type turnRow struct {
-	tenant, id                                 string
+	tenant, id, name                           string
 	state, reason, step, orderKey, claim, lane string
+	aborting                                   bool
 }
 
 func findTurn(c *conn, tenant, id string) (turnRow, error) {
 	t := turnRow{tenant: tenant, id: id}
-	found, err := c.get(`select state, reason, step, coalesce(order_key, ''), coalesce(claim, ''), coalesce(lane, '') from writegate_turns where id = ? and tenant = ?`,
-		[]any{id, tenant}, &t.state, &t.reason, &t.step, &t.orderKey, &t.claim, &t.lane)
+	found, err := c.get(`select state, reason, step, coalesce(order_key, ''), coalesce(claim, ''), coalesce(lane, ''), name, version < 0
+		from writegate_turns where id = ? and tenant = ?`,
+		[]any{id, tenant}, &t.state, &t.reason, &t.step, &t.orderKey, &t.claim, &t.lane, &t.name, &t.aborting)
 	if err == nil && !found {
 		err = store.ErrNoTurn
 	}
@@ -97,7 +117,12 @@ func claimedTurn(c *conn, f store.Fence) (turnRow, error) {
 	return t, err
 }
 
-func (t turnRow) refuse() error { return fmt.Errorf("%w: it is %s", store.ErrTurnState, t.state) }
+func (t turnRow) refuse() error {
+	if t.aborting {
+		return fmt.Errorf("%w: it has failed or was cancelled", store.ErrTurnState)
+	}
+	return fmt.Errorf("%w: it is %s", store.ErrTurnState, t.state)
+}
 
 // wake makes the turn ready if it waits, is in doubt or backs off.
 func (t turnRow) wake(c *conn) error {
@@ -137,18 +162,20 @@ func (s *sqliteStore) SignalTurn(ctx context.Context, tx store.Tx, sig store.Sig
 		if err != nil {
 			return err
 		}
-		var repeat, late, missed bool
+		var repeat, late, missed, forOnAbort bool
 		var others, size int
 		_, err = c.get(`select count(*) filter (where name = ?2 and kind = 'await' and result = ?3) > 0,
 			count(*) filter (where name = ?2 and state = 'open' and due_at <= ?4) > 0,
 			count(*) filter (where name <> ?2), coalesce(sum(octet_length(result)), 0),
 			coalesce(min(state <> 'open' or coalesce(due_at <= ?4, false)) filter (
-				where kind = 'await' and (replace(name, char(31), '/') = ?2 or substr(name, -length(?2) - 1) = char(31) || ?2)), false)
-			from writegate_turn_steps where turn = ?1`, []any{t.id, sig.Name, sig.Data, c.now}, &repeat, &late, &others, &size, &missed)
+				where kind = 'await' and (replace(name, char(31), '/') = ?2 or substr(name, -length(?2) - 1) = char(31) || ?2)), false),
+			count(*) filter (where kind = 'await' and state = 'open' and instr(name, ?5) = 1
+				and (replace(name, char(31), '/') = ?2 or substr(name, -length(?2) - 1) = char(31) || ?2)) > 0
+			from writegate_turn_steps where turn = ?1`, []any{t.id, sig.Name, sig.Data, c.now, store.AbortScope}, &repeat, &late, &others, &size, &missed, &forOnAbort)
 		switch {
 		case err != nil, repeat:
 			return err
-		case store.Finished(t.state):
+		case store.Finished(t.state), t.aborting && !forOnAbort:
 			return t.refuse()
 		case others >= store.MaxSteps:
 			return fmt.Errorf("%w: it has too many steps", store.ErrTurnState)

@@ -49,12 +49,17 @@ func (t turnRow) dropStop(c *conn, step string) error {
 	return c.exec(`delete from writegate_turn_stops where turn = ? and step = ?`, t.id, step)
 }
 
-// unlessOvertaken keeps a turn from waiting for a signal, a confirmation or a late outcome
-// that came while it was still running, and so woke nobody.
+// unlessOvertaken keeps a turn from waiting for a signal, a message, a confirmation or a late
+// outcome that came while it was still running, and so woke nobody.
 func unlessOvertaken(c *conn, t turnRow, r store.Release) (store.Release, error) {
 	stops := r.Stops
 	if r.State == store.TurnWaiting || r.State == store.TurnInDoubt {
 		stops = append(slices.Clip(stops), store.Stop{Step: r.Step, State: r.State})
+	}
+	if slices.ContainsFunc(stops, func(s store.Stop) bool { return s.State == store.TurnWaiting }) && r.State != store.TurnParked {
+		if missed, err := c.change(`update writegate_turn_links set missed_wake = 0 where turn = ? and missed_wake`, t.id); missed > 0 || err != nil {
+			return store.Release{State: store.TurnPending, Step: r.Step}, err
+		}
 	}
 	for _, stop := range stops {
 		if store.Finished(r.State) || r.State == store.TurnParked && stop.State != store.TurnParked {

@@ -18,7 +18,7 @@ type turnsCommand struct {
 	List    turnsList    `cmd:"" default:"withargs" help:"List turns, newest first."`
 	Show    turnsShow    `cmd:"" help:"Show a turn with its steps and attempts."`
 	Retry   turnsRetry   `cmd:"" help:"Run parked or failed turns again. Nothing that may have been sent is repeated."`
-	Cancel  turnsCancel  `cmd:"" help:"End turns that have not finished."`
+	Cancel  turnsCancel  `cmd:"" help:"End turns that have not finished. For one that is aborting, give up its hanging step or its OnAbort."`
 	Proceed turnsProceed `cmd:"" help:"Let diverged turns go on. An effect or TxStep that was only renamed is repeated."`
 	Resolve turnsResolve `cmd:"" help:"Decide about effects in doubt."`
 }
@@ -42,7 +42,11 @@ func turnCells(t operator.Turn) []string {
 	if t.RunningStep != "" {
 		t.Step, t.Error = fmt.Sprintf("%s (for %v)", t.RunningStep, t.RunningFor.Round(time.Second)), ""
 	}
-	return []string{t.ID, t.Tenant, t.Name, string(t.State), t.Reason, timeCell(t.CreatedAt), t.Step, t.Error}
+	state := string(t.State)
+	if t.Aborting != "" {
+		state += " (aborting)"
+	}
+	return []string{t.ID, t.Tenant, t.Name, state, t.Reason, timeCell(t.CreatedAt), t.Step, t.Error}
 }
 
 func (c *turnsList) Run(ctx context.Context, in *invocation, parent *turnsCommand) error {
@@ -76,7 +80,16 @@ func printTurn(in *invocation, t operator.TurnDetail) error {
 	if err := printTable(in.stdout, turnHeader, []operator.Turn{t.Turn}, turnCells); err != nil {
 		return err
 	}
-	printf(in.stdout, "\nInput:  %s\nResult: %s\n\n", cell(string(t.Input)), cell(string(t.Result)))
+	printf(in.stdout, "\nInput:  %s\nResult: %s\n", cell(string(t.Input)), cell(string(t.Result)))
+	for _, fact := range [][2]string{{"Aborting", string(t.Aborting)}, {"Cause", t.Cause}, {"Conversation", t.Conversation}, {"Parent", t.Parent}} {
+		if fact[1] != "" {
+			printf(in.stdout, "%s: %s\n", fact[0], cell(fact[1]))
+		}
+	}
+	if t.Priority != 0 {
+		printf(in.stdout, "Priority: %d\n", t.Priority)
+	}
+	printf(in.stdout, "\n")
 	var lines [][]string
 	for _, s := range t.Steps {
 		lines = append(lines, []string{s.Name, s.Kind, s.State, timeCell(s.At), s.Key, s.Error + string(s.Result)})

@@ -34,7 +34,8 @@ const (
 // Program is what a scheduler knows of a turn.
 type Program struct {
 	store.Definition
-	Keep time.Duration
+	Keep       time.Duration
+	HasOnAbort bool
 	// Service is the rule of the service's schedule, or zero. Input is that of its ticks.
 	Service Rule
 	Input   string
@@ -43,7 +44,7 @@ type Program struct {
 }
 
 func (p Program) turn() store.NewTurn {
-	return store.NewTurn{Definition: p.Definition, Keep: p.Keep, Input: p.Input}
+	return store.NewTurn{Definition: p.Definition, Keep: p.Keep, Input: p.Input, HasOnAbort: p.HasOnAbort}
 }
 
 func (p Program) is(s store.Scheduler) bool {

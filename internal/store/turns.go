@@ -31,6 +31,8 @@ const (
 // A step is open or settled, and whoever settles it first wins: the worker, a
 // signal, an operator, or a former worker whose send came back late.
 type Turns interface {
+	TurnLinks
+
 	// StartTurns stores turns in order, in tx or, if that is nil, on their own. It
 	// returns the id of the last, or of the turn that already has its start key.
 	StartTurns(ctx context.Context, tx Tx, tenant string, turns []NewTurn) (id string, err error)
@@ -46,7 +48,8 @@ type Turns interface {
 	// RenewTurns extends claims and reports which are still held. It must not wait
 	// for connections or locks that application code holds.
 	RenewTurns(ctx context.Context, fences []Fence, life time.Duration) (held []bool, err error)
-	// ReleaseTurn ends a claim. It waits for a commit in flight under that claim.
+	// ReleaseTurn ends a claim. It waits for a commit in flight under that claim. For a
+	// cancelled run it fails, but the turn no longer waits for that run.
 	ReleaseTurn(ctx context.Context, f Fence, r Release) error
 	// NoteSlowSteps replaces what is known of these claims' slow steps; an empty Step says
 	// that there is none. Like RenewTurns it must not wait for application code.
@@ -108,6 +111,8 @@ const (
 	ParkedCrashes  = "crashes"
 	ParkedDiverged = "diverged"
 	ParkedCode     = "code"
+	// ParkedAbort is a permanent failure of OnAbort.
+	ParkedAbort = "abort"
 )
 
 // Definition names the code that runs a turn.
@@ -127,6 +132,13 @@ type NewTurn struct {
 	Delay, Keep time.Duration
 	// Trace is the trace context of whoever started it, or empty. A store only keeps it.
 	Trace string
+	// Priority orders the tenant's ready turns; see HeadStart.
+	Priority   int
+	HasOnAbort bool
+	// Renew takes the start key from a turn that has failed or was cancelled. Without it
+	// OnDead, if set, is told of such a turn.
+	Renew  bool
+	OnDead func(id string)
 }
 
 // Turn is a stored turn.
@@ -144,13 +156,19 @@ type Turn struct {
 	Runs, Failures, Crashes int
 	// DueAt is zero unless the turn will run by itself.
 	CreatedAt, DueAt, FinishedAt time.Time
+	Priority                     int
+	// Conversation is a key, and Parent an id.
+	Conversation, Parent string
+	// While Ending is set, State, Step and Error are those of OnAbort.
+	Ending Ending
 }
 
 // Fields returns the places of all but the times, in the order that stores select them.
 func (t *Turn) Fields() []any {
 	return []any{
 		&t.Tenant, &t.ID, &t.Seq, &t.Name, &t.Version, &t.StartKey, &t.OrderKey, &t.State, &t.Reason, &t.Step, &t.Error,
-		&t.Input, &t.Result, &t.Runs, &t.Failures, &t.Crashes,
+		&t.Input, &t.Result, &t.Runs, &t.Failures, &t.Crashes, &t.Priority, &t.Conversation, &t.Parent,
+		&t.Ending.State, &t.Ending.Step, &t.Ending.Error, &t.Ending.Result, &t.Ending.Stopping,
 	}
 }
 
@@ -177,13 +195,15 @@ type TurnClaims struct {
 	More bool
 }
 
-// ClaimedTurn is a turn to run. Its counters are as in Turn.
+// ClaimedTurn is a turn to run. Its counters are as in Turn. Its Definition is an Aborting
+// one if OnAbort is to run.
 type ClaimedTurn struct {
 	Fence
 	Definition
 	Input, Trace, Step      string
 	Runs, Failures, Crashes int
 	CreatedAt               time.Time
+	HasOnAbort              bool
 }
 
 // Release says how a run ended.
@@ -232,6 +252,9 @@ const (
 	// OpProceed excuses the strays of a diverged turn.
 	OpProceed = "proceed"
 	OpCancel  = "cancel"
+	// OpFree stops waiting for a cancelled run, and OpAbandon finishes a turn without the rest of its OnAbort.
+	OpFree    = "free"
+	OpAbandon = "abandon"
 	// OpSent, OpResend and OpSkip resolve the effect at which a turn or a branch is in doubt.
 	// OpSent also replaces a result that is Unread.
 	OpSent   = "sent"

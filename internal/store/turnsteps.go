@@ -25,8 +25,11 @@ const (
 	SleepStep  = "sleep"
 	AwaitStep  = "await"
 	// EachStep records the items of some branches, and PatchStep which way the code took.
-	EachStep  = "each"
-	PatchStep = "patch"
+	EachStep    = "each"
+	PatchStep   = "patch"
+	ReceiveStep = "receive"
+	SpawnStep   = "spawn"
+	JoinStep    = "join"
 )
 
 // The states of a step. All but the first are settled.
@@ -54,6 +57,7 @@ type Step struct {
 	// Due is the deadline of an open step, and when one that was open was settled.
 	Due time.Time
 	// Key is an effect's UUID. For a branch's Await it names the signal, which has the result.
+	// For a JoinStep it is the child's id.
 	Key string
 	// Excused says that an operator has let the turn go on without this step.
 	Excused  bool

@@ -150,7 +150,7 @@ func (r *Run) fenced(request func(context.Context) error) error {
 }
 
 func answered(err error) bool {
-	return err == nil || overtaken(err) || errors.Is(err, store.ErrRejected)
+	return err == nil || overtaken(err) || errors.Is(err, store.ErrRejected) || errors.Is(err, store.ErrTurnState)
 }
 
 // overtaken reports whether a write failed because another came first.

@@ -64,6 +64,7 @@ func (h *ending) release(replay bool) store.Release {
 	}
 	var timers []time.Duration
 	strays := map[string]bool{}
+	stopped := map[string]bool{}
 	for _, b := range h.parts() {
 		stop := store.Stop{Step: b.Step, State: b.State, Reason: b.Reason, Error: b.Error, Failures: b.Failures, Unread: b.unread}
 		left, timed := b.left()
@@ -73,7 +74,10 @@ func (h *ending) release(replay bool) store.Release {
 		if b.State == store.TurnPending {
 			stop.Left = left
 		}
-		r.Stops = append(r.Stops, stop)
+		// Several branches of OnAbort may have asked about one effect.
+		if !stopped[b.Step] {
+			r.Stops, stopped[b.Step] = append(r.Stops, stop), true
+		}
 		for _, name := range b.Strays {
 			if h.branches != nil && !strays[name] {
 				r.Strays, strays[name] = append(r.Strays, name), true

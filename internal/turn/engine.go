@@ -48,7 +48,9 @@ type Mark struct {
 // Program is the code of a turn, and its limits.
 type Program struct {
 	store.Definition
-	Run                              func(ctx context.Context, r *Run) (any, error)
+	Run func(ctx context.Context, r *Run) (any, error)
+	// OnAbort may be nil.
+	OnAbort                          func(ctx context.Context, r *Run, e store.Ending) error
 	Attempts, Crashes                int
 	Backoff, MaxBackoff, StepTimeout time.Duration
 	ParkOnPassedTxStep               bool
@@ -79,6 +81,9 @@ func (e *Engine) Define(p Program) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.programs[p.Definition] = &p
+	if p.OnAbort != nil {
+		e.programs[p.Aborting()] = &p
+	}
 	e.Wake()
 }
 
@@ -97,6 +102,7 @@ func (e *Engine) Work(ctx, aborted context.Context) error {
 	renewing, stopRenewing := context.WithCancel(aborted)
 	renewer.Go(func() { e.renew(renewing) })
 	renewer.Go(func() { e.reportSlowSteps(renewing) })
+	renewer.Go(func() { e.watchCancels(renewing) })
 	err := e.dispatch(ctx, aborted, &runs)
 	runs.Wait()
 	stopRenewing()

@@ -38,31 +38,55 @@ type Order struct {
 	Op, Step, Result, Note string
 	By                     store.Actor
 	RequestID              string
+	// Insist has the cancel of an aborting turn give up what that turn is waiting for.
+	Insist bool
 }
 
 // Change carries out an order, together with its audit row.
 func (e *Engine) Change(ctx context.Context, t store.Turn, o Order) error {
-	step, err := e.stepOf(ctx, t, o)
+	c, err := e.changeOf(ctx, t, o)
 	if err != nil {
 		return err
 	}
-	changes, err := e.Redactor.JSON(struct {
-		Name string `json:"name"`
-		From string `json:"from"`
-		Step string `json:"step,omitempty"`
-		Note string `json:"note,omitempty"`
-	}{t.Name, t.State, store.Readable(step), o.Note})
-	if err != nil {
-		return err
+	switch {
+	case o.Op != store.OpCancel || !o.Insist || t.Ending.State == "":
+	case t.Ending.Stopping:
+		c.Op = store.OpFree
+	default:
+		c.Op = store.OpAbandon
 	}
 	defer e.Wake()
-	return e.Store.ChangeTurn(ctx, store.TurnChange{
+	return e.Store.ChangeTurn(ctx, c)
+}
+
+// CancelIn is Change for a cancel in a transaction. It needs only the turn's tenant, name and id.
+func (e *Engine) CancelIn(ctx context.Context, tx store.Tx, t store.Turn, o Order) error {
+	c, err := e.changeOf(ctx, t, o)
+	if err != nil {
+		return err
+	}
+	return e.Store.CancelTurn(ctx, tx, t.Name, c)
+}
+
+func (e *Engine) changeOf(ctx context.Context, t store.Turn, o Order) (store.TurnChange, error) {
+	step, err := e.stepOf(ctx, t, o)
+	if err != nil {
+		return store.TurnChange{}, err
+	}
+	changes, err := e.Redactor.JSON(struct {
+		Name     string `json:"name"`
+		From     string `json:"from,omitempty"`
+		Aborting string `json:"aborting,omitempty"`
+		Step     string `json:"step,omitempty"`
+		Note     string `json:"note,omitempty"`
+	}{t.Name, t.State, t.Ending.State, store.Readable(step), o.Note})
+	return store.TurnChange{
 		Tenant: t.Tenant, Turn: t.ID, Op: o.Op, Step: step, Result: o.Result,
 		Audit: store.Audit{
 			RequestID: o.RequestID, Action: "writegate.turn." + o.Op, Actor: o.By,
 			ResourceType: "turn", ResourceID: t.ID, Outcome: "committed", Changes: string(changes),
 		},
-	})
+	}, err
 }
 
 // stepOf returns the stored name of the step that an order is about. No two branches can

@@ -42,6 +42,11 @@ type pass struct {
 	stopsLoaded time.Time
 	// writers has an element for each branch that is writing; see queue.
 	writers chan struct{}
+	// receiving lets one branch at a time look for a message.
+	receiving sync.Mutex
+	// before has, for OnAbort, the steps of Run by their paths. spareSteps counts them.
+	before     map[string]*store.Step
+	spareSteps int
 
 	// mu also guards the scopes.
 	mu sync.Mutex
@@ -112,9 +117,13 @@ func (r *Run) execute() {
 
 	var result any
 	task.Then(func() (err error) {
-		if err = r.prepare(); err == nil {
-			result, err = r.program.Run(ctx, r)
+		if err := r.prepare(); err != nil {
+			return err
 		}
+		if r.aborting() {
+			return r.abort(ctx)
+		}
+		result, err = r.program.Run(ctx, r)
 		return err
 	}, func(err error) {
 		defer r.engine.forget(r.claim)
@@ -130,6 +139,9 @@ func (r *Run) prepare() error {
 	}
 	if r.ctx.Err() != nil {
 		return r.yield(nil)
+	}
+	if err := r.requireOnAbort(); err != nil {
+		return err
 	}
 	r.loading, r.loaded = time.Now(), time.Now()
 	if r.turn.Runs == 1 {
@@ -194,6 +206,9 @@ func (r *Run) giveUp(cause error) error {
 		for _, step := range slices.Compact(slices.Sorted(slices.Values(f.beside))) {
 			end.Stops = append(end.Stops, store.Stop{Step: step, State: store.TurnFailed})
 		}
+	}
+	if r.aborting() {
+		return r.parkAbort(end, cause)
 	}
 	return r.end(end, cause)
 }

@@ -73,7 +73,8 @@ func (p *pass) reached(s *store.Step) bool {
 // strays names the unvisited steps of a kind that matter, unless an operator has excused them.
 func (r *Run) strays(kind string, matters func(*store.Step) bool) (names []string) {
 	for _, s := range r.unvisited() {
-		if s.Kind == kind && !s.Excused && matters(s) {
+		// A Spawn commits as a TxStep does.
+		if (s.Kind == kind || s.Kind == store.SpawnStep && kind == store.TxStep) && !s.Excused && matters(s) {
 			names = append(names, s.Name)
 		}
 	}

@@ -124,11 +124,15 @@ func (r *Run) await(s store.Step, timed bool, left time.Duration, ending string)
 	return r.wait(s.Name, left)
 }
 
-// State returns the state of a step that this run has visited, or "".
+// State returns the state of a step that this run has visited, else in OnAbort that of
+// Run's step, or "".
 func (r *Run) State(name string) string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if s := r.steps[r.prefix+name]; s != nil && r.visited[s.Name] {
+		return s.State
+	}
+	if s := r.before[name]; s != nil {
 		return s.State
 	}
 	return ""
@@ -183,7 +187,7 @@ func (r *Run) record(path string) *store.Step {
 func (r *Run) full() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return len(r.steps) >= store.MaxSteps
+	return len(r.steps)-r.spareSteps >= store.MaxSteps
 }
 
 // read takes a step that was loaded, or else that this run has settled.
@@ -305,12 +309,18 @@ func (r *Run) done(s store.Step, value any) (_ store.Step, err error) {
 
 func (r *Run) encode(step string, value any) (string, error) {
 	data, err := r.encodeChecked(step, value)
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if err == nil && r.size+len(data) > store.MaxResults {
-		return "", errors.New("takes the turn's results over the limit of 64 MiB")
+	if err == nil && !r.hasRoom(len(data)) {
+		return "", errNoRoom
 	}
 	return data, err
+}
+
+var errNoRoom = errors.New("takes the turn's results over the limit of 64 MiB")
+
+func (r *Run) hasRoom(bytes int) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.size+bytes <= store.MaxResults
 }
 
 // save may repeat a write whose reply was lost. That finds the step stale, and

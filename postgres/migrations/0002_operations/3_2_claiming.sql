@@ -56,6 +56,7 @@ DECLARE
 	ignored text := set_config('synchronous_commit', 'off', true);
 	moment timestamptz := clock_timestamp();
 	since pg_snapshot := seen;
+	expired @schema@.turn_claims;
 	c record;
 	woken integer := 0;
 BEGIN
@@ -69,14 +70,8 @@ BEGIN
 		INTO timers_from, claims_from FROM @schema@.arrivals_since(since);
 	END IF;
 
-	FOR c IN SELECT * FROM @schema@.turn_claims WHERE held_until BETWEEN claims_from AND moment FOR UPDATE SKIP LOCKED LOOP
-		PERFORM FROM @schema@.turns WHERE id = c.turn AND tenant = c.tenant FOR NO KEY UPDATE SKIP LOCKED;
-		CONTINUE WHEN NOT FOUND;
-		DELETE FROM @schema@.turn_claims WHERE claim = c.claim AND tenant = c.tenant;
-		UPDATE @schema@.turns SET state = 'pending', lane = 'ready', claim = NULL, former = c.claim,
-			crashes = CASE WHEN settled > progress THEN 1 ELSE crashes + 1 END, progress = settled
-		FROM (SELECT count(*) FROM @schema@.turn_steps WHERE turn = c.turn AND tenant = c.tenant AND state <> 'open') steps (settled)
-		WHERE id = c.turn AND tenant = c.tenant AND claim = c.claim;
+	FOR expired IN SELECT * FROM @schema@.turn_claims WHERE held_until BETWEEN claims_from AND moment FOR UPDATE SKIP LOCKED LOOP
+		PERFORM @schema@.expire_claim(expired);
 	END LOOP;
 	FOR c IN SELECT id, tenant FROM @schema@.turns WHERE lane = 'timer' AND due_at BETWEEN timers_from AND moment
 		ORDER BY due_at LIMIT 1000 FOR NO KEY UPDATE SKIP LOCKED

@@ -132,6 +132,7 @@ BEGIN
 		-- No worker has noticed yet, but a deadline must not depend on how busy they are.
 		count(*) FILTER (WHERE name = p_step[1] AND state = 'open' AND due_at <= moment) > 0 AS late,
 		count(*) FILTER (WHERE addressed) > 0 AS addressed,
+		count(*) FILTER (WHERE addressed AND state = 'open' AND starts_with(name, 'abort' || chr(31))) > 0 AS for_on_abort,
 		array_agg(name) FILTER (WHERE addressed AND state = 'open' AND coalesce(due_at > moment, true)) AS waiting
 	INTO s FROM (
 		SELECT *, kind = 'await' AND p_step[1] = ANY (@schema@.signal_names(name)) AS addressed
@@ -142,6 +143,8 @@ BEGIN
 		NULL;
 	ELSIF t.state IN ('done', 'failed', 'cancelled') THEN
 		refusal := 'it is ' || t.state;
+	ELSIF NOT s.for_on_abort AND (SELECT version < 0 FROM @schema@.turns WHERE id = p_turn AND tenant = p_tenant) THEN
+		refusal := 'it has failed or was cancelled';
 	ELSIF s.others >= p_max_steps THEN
 		refusal := 'it has too many steps';
 	ELSIF s.size + octet_length(p_step[4]) > p_max_bytes THEN
@@ -186,7 +189,7 @@ DECLARE
 	corrected text;
 BEGIN
 	IF t.claim IS DISTINCT FROM p_claim THEN
-		RETURN 'lost';
+		RETURN @schema@.release_turn(p_tenant, p_turn, p_claim, p_state, p_reason, p_delay, p_step, p_error, p_result, p_failures, p_strays);
 	END IF;
 	DELETE FROM @schema@.turn_stops WHERE turn = p_turn AND tenant = p_tenant;
 	IF cardinality(p_stops) > 0 THEN
@@ -225,7 +228,7 @@ END $$;
 CREATE FUNCTION @schema@.change_stops(p_tenant text, p_turn uuid, p_op text, p_step text, p_result text, p_audit text[]) RETURNS text
 LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 DECLARE
-	t record := @schema@.lock_turn(p_tenant, p_turn, p_op = 'cancel');
+	t record := @schema@.lock_turn(p_tenant, p_turn, p_op IN ('free', 'abandon'));
 	stop @schema@.turn_stops;
 BEGIN
 	SELECT * INTO stop FROM @schema@.turn_stops
@@ -247,14 +250,6 @@ BEGIN
 		DELETE FROM @schema@.turn_stops WHERE turn = p_turn AND tenant = p_tenant AND step = p_step;
 		PERFORM @schema@.wake_turn(p_tenant, p_turn);
 	ELSE
-		IF p_op = 'retry' AND t.state IN ('parked', 'failed') AND p_step IN ('', t.step) THEN
-			FOR stop IN DELETE FROM @schema@.turn_stops WHERE turn = p_turn AND tenant = p_tenant AND state = t.state RETURNING * LOOP
-				UPDATE @schema@.turn_steps SET state = CASE state WHEN 'failed' THEN 'open' ELSE 'done' END
-				WHERE turn = p_turn AND tenant = p_tenant AND name = stop.step AND state = CASE t.state WHEN 'failed' THEN 'failed' ELSE 'unstored' END;
-				UPDATE @schema@.turn_attempts SET waived = true
-				WHERE turn = p_turn AND tenant = p_tenant AND step = stop.step AND (stop.reason = 'attempts' OR t.state = 'failed');
-			END LOOP;
-		END IF;
 		RETURN @schema@.change_turn(p_tenant, p_turn, p_op, p_step, p_result, p_audit);
 	END IF;
 	INSERT INTO @schema@.audit (tenant, request_id, action, actor_kind, actor_id, resource_type, resource_id, outcome, code, changes, address_hash)
