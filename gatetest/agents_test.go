@@ -61,9 +61,9 @@ func TestADebouncedConversationWithAChildSurvivesEveryCrash(t *testing.T) {
 			kit.CrashAt(step, gatetest.BeforeRecord)
 			kit.CrashAt(step, gatetest.AfterRecord)
 		}
-		for i, pause := range []time.Duration{40, 40, 70, 70} {
+		for i, seconds := range []int{40, 40, 70, 70} {
 			gatetest.Do(t, say, writegate.Request{Actor: writegate.User("ada"), Tenant: "acme"}, fmt.Sprint(i))
-			kit.Advance(pause * time.Second)
+			kit.Advance(time.Duration(seconds) * time.Second)
 		}
 		var sent []any
 		for _, e := range kit.Effects() {
