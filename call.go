@@ -32,6 +32,8 @@ type Call struct {
 	tenant                    string
 	resource                  Resource
 	token                     int64
+	// originTenant is the tenant whose own origin the call came from, or empty.
+	originTenant string
 }
 
 // in returns the call as one attempt sees it.
@@ -101,45 +103,6 @@ func (c *Call) AfterCommit(fn func(context.Context) error) {
 		a.pending.callbacks = append(a.pending.callbacks, fn)
 		return nil
 	})
-}
-
-// EnterTenant moves a NoTenant action into a tenant, so that a sign-up creates the
-// tenant and its first rows in one commit. Its audit row and events then belong
-// there. It checks the tenant's block and authorizes nothing. It works once in each
-// attempt, and not in a savepoint. If it fails, so does the action.
-func (c *Call) EnterTenant(ctx context.Context, tenant string) error {
-	a := c.attempt
-	if a.open() == nil {
-		return misuse("EnterTenant needs an open transaction")
-	}
-	if err := a.change(func() error { return c.mayEnter(tenant) }); err != nil {
-		return err
-	}
-	block, err := store.TxOf(c).EnterTenant(ctx, tenant)
-	if block != nil {
-		err = ruleError(*block)
-	}
-	return a.change(func() error {
-		if err == nil {
-			a.pending.tenant = tenant
-		}
-		return err
-	})
-}
-
-func (c *Call) mayEnter(tenant string) error {
-	switch {
-	case c.attempt.pending.tenant != "":
-		return misuse("EnterTenant works once, and only in a NoTenant action")
-	case c.attempt.pending.tenantUsedBy != "":
-		return misuse("%s was called before EnterTenant; call it afterwards", c.attempt.pending.tenantUsedBy)
-	case c.attempt.depth > 0:
-		return misuse("EnterTenant does not work in a savepoint, whose rollback would leave the tenant again")
-	}
-	if err := c.gate.checkIsolation(); err != nil {
-		return misuse("EnterTenant: %v", err)
-	}
-	return checkTenant(tenant)
 }
 
 // attempt is one run of a handler. A handler that is given up on keeps only its

@@ -188,6 +188,16 @@ CREATE POLICY writegate_owner ON writegate.leases TO owner USING (true);
 CREATE POLICY writegate_tenant ON writegate.leases USING (tenant = writegate.current_tenant());
 GRANT INSERT, SELECT, UPDATE ON writegate.leases TO app;
 
+-- The restricted roles that get only some protected tables. A restore keeps the name,
+-- and loads the row even where the role is missing. A rename keeps the id.
+CREATE TABLE writegate.limited_roles (
+	name   name NOT NULL,
+	id     oid NOT NULL,
+	tables regclass[] NOT NULL,
+	CONSTRAINT limited_roles_pkey PRIMARY KEY (name)
+);
+GRANT SELECT ON writegate.limited_roles TO app;
+
 CREATE UNLOGGED TABLE writegate.live_events (
 	tenant     text COLLATE "C" NOT NULL,
 	channel    text COLLATE "C" NOT NULL,
@@ -1701,26 +1711,63 @@ BEGIN
 		PERFORM writegate.grant_table(t, grantee) FROM writegate.protected_tables() t JOIN pg_class c ON c.oid = t
 		WHERE pg_has_role(c.relowner, 'USAGE') AND c.relacl IS NOT NULL;
 	END IF;
+	-- After a restore, so that a role's list follows it through a later rename.
+	UPDATE writegate.limited_roles l SET id = r.oid FROM pg_roles r WHERE r.rolname = l.name AND r.oid <> l.id;
 	DELETE FROM writegate.restricted_roles WHERE role NOT IN (SELECT writegate.grantees());
 	PERFORM writegate.apply_grants();
 END $$;
 
+-- grant_access_to makes a role a restricted role that has, of the protected tables, only
+-- those listed. One that is not protected yet is granted when it is. A second call
+-- replaces the list.
+CREATE FUNCTION writegate.grant_access_to(role_name name, tables regclass[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+	grantee regrole := quote_ident(role_name)::regrole;
+	relation regclass;
+	counter regclass;
+BEGIN
+	PERFORM pg_advisory_xact_lock(hashtextextended('writegate schema', 0));
+	IF tables IS NULL OR EXISTS (
+		SELECT FROM unnest(tables) t LEFT JOIN pg_class c ON c.oid = t AND c.relkind IN ('r', 'p') WHERE c.oid IS NULL
+	) THEN
+		RAISE wrong_object_type USING MESSAGE = 'writegate: grant_access_to takes a list of tables, such as ''{notes,invoices}'', or ''{}'' for none';
+	END IF;
+	DELETE FROM writegate.limited_roles l WHERE l.name = role_name OR l.id = grantee AND l.name NOT IN (SELECT rolname FROM pg_roles);
+	INSERT INTO writegate.limited_roles VALUES (role_name, grantee, grant_access_to.tables);
+	PERFORM writegate.grant_access(role_name);
+	FOR relation IN SELECT t FROM writegate.protected_tables() t JOIN pg_class c ON c.oid = t WHERE pg_has_role(c.relowner, 'USAGE') LOOP
+		IF writegate.left_out(relation, grantee) THEN
+			EXECUTE format('REVOKE ALL ON %s FROM %s', relation, grantee);
+			-- A sequence may also serve a table that the role keeps.
+			FOR counter IN
+				SELECT writegate.sequences_of(relation)
+				EXCEPT SELECT writegate.sequences_of(adrelid) FROM pg_attrdef WHERE has_any_column_privilege(grantee, adrelid, 'INSERT')
+			LOOP
+				EXECUTE format('REVOKE ALL ON SEQUENCE %s FROM %s', counter, grantee);
+			END LOOP;
+		-- On a table that the role has already, what the application revoked stays revoked.
+		ELSIF NOT has_any_column_privilege(grantee, relation, 'SELECT, INSERT, UPDATE') THEN
+			PERFORM writegate.grant_table(relation, grantee);
+		END IF;
+	END LOOP;
+END $$;
+
+-- Both protect and grant_access grant through this, so the list holds for both.
 CREATE FUNCTION writegate.grant_table(relation regclass, grantee regrole) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
 	home regnamespace := (SELECT relnamespace FROM pg_class WHERE oid = relation);
 	counter regclass;
 BEGIN
+	IF writegate.left_out(relation, grantee) THEN
+		RETURN;
+	END IF;
 	IF NOT has_schema_privilege(grantee, home, 'USAGE') THEN
 		EXECUTE format('GRANT USAGE ON SCHEMA %s TO %s', home, grantee);
 	END IF;
 	EXECUTE format('GRANT SELECT, INSERT, UPDATE, DELETE ON %s TO %s', relation, grantee);
-	FOR counter IN
-		SELECT s.seqrelid FROM pg_attrdef a
-		JOIN pg_depend d ON d.classid = 'pg_attrdef'::regclass AND d.objid = a.oid AND d.refclassid = 'pg_class'::regclass
-		JOIN pg_sequence s ON s.seqrelid = d.refobjid
-		WHERE a.adrelid = relation
-	LOOP
+	FOR counter IN SELECT writegate.sequences_of(relation) LOOP
 		EXECUTE format('GRANT USAGE ON SEQUENCE %s TO %s', counter, grantee);
 	END LOOP;
 END $$;
@@ -1910,6 +1957,20 @@ CREATE FUNCTION writegate.key_mark(p_hash bytea) RETURNS integer
 LANGUAGE sql IMMUTABLE
 RETURN ('x77' || encode(substr(sha256(p_hash), 1, 3), 'hex'))::bit(32)::integer;
 GRANT EXECUTE ON FUNCTION writegate.key_mark TO app;
+
+-- Whether a role's list leaves a table out. A partition or child goes with its parent.
+CREATE FUNCTION writegate.left_out(relation regclass, grantee regrole) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+	WITH RECURSIVE family (id) AS (
+		SELECT relation::oid UNION SELECT inhparent FROM pg_inherits JOIN family ON inhrelid = id
+	)
+	SELECT coalesce((
+		SELECT NOT l.tables && ARRAY(SELECT id::regclass FROM family) FROM writegate.limited_roles l
+		WHERE grantee <> writegate.gate_owner()
+			AND (l.name = pg_get_userbyid(grantee) OR l.id = grantee AND l.name NOT IN (SELECT rolname FROM pg_roles))
+		ORDER BY l.name <> pg_get_userbyid(grantee) LIMIT 1), false)
+$$;
+GRANT EXECUTE ON FUNCTION writegate.left_out TO app;
 
 -- link_turn gives a locked turn its row. It writes a row in any case, so that a cancel
 -- with an older snapshot fails instead of missing what the caller adds.
@@ -2690,6 +2751,14 @@ LANGUAGE sql STABLE AS $$
 	FROM pg_class c, pg_roles r WHERE c.oid = relation AND r.oid = reader
 $$;
 GRANT EXECUTE ON FUNCTION writegate.sees_no_rows TO app;
+
+CREATE FUNCTION writegate.sequences_of(relation regclass) RETURNS SETOF regclass
+LANGUAGE sql STABLE AS $$
+	SELECT s.seqrelid::regclass FROM pg_attrdef a
+	JOIN pg_depend d ON d.classid = 'pg_attrdef'::regclass AND d.objid = a.oid AND d.refclassid = 'pg_class'::regclass
+	JOIN pg_sequence s ON s.seqrelid = d.refobjid
+	WHERE a.adrelid = relation
+$$;
 
 CREATE FUNCTION writegate.set_schedule(p_tenant text, p_name text, p_key text, p_cron text, p_zone text, p_catch_up integer, p_input text, p_first bigint)
 RETURNS void LANGUAGE plpgsql AS $$
