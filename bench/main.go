@@ -47,7 +47,7 @@ func parse(args []string) (o options, err error) {
 	noisy := flags.Bool("noisy", false, "")
 	flags.BoolVar(&o.json, "json", false, "")
 	flags.StringVar(&o.profile, "cpuprofile", "", "")
-	o.plan, o.scenarios = fullPlan(), []string{"costs", "loopback", "hot", "delayed", "paths", "demo", "sqlite", "large", "overload"}
+	o.plan, o.scenarios = fullPlan(), []string{"costs", "loopback", "hot", "turns", "delayed", "paths", "demo", "sqlite", "large", "overload"}
 
 	if err = flags.Parse(args); err == nil && *soak && flags.NArg() > 0 {
 		if o.plan.soak, err = time.ParseDuration(flags.Arg(0)); err != nil || o.plan.soak < time.Second {
@@ -69,7 +69,7 @@ func parse(args []string) (o options, err error) {
 	case *soak:
 		o.scenarios = []string{"soak"}
 	case *quick:
-		o.plan.clients, o.plan.rounds, o.scenarios = []int{headlineClients}, 5, o.scenarios[:3]
+		o.plan.clients, o.plan.rounds, o.scenarios = []int{headlineClients}, 5, o.scenarios[:4]
 	}
 	if *only != "" {
 		o.scenarios = strings.Fields(strings.ToLower(strings.ReplaceAll(*only, ",", " ")))

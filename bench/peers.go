@@ -82,30 +82,39 @@ func floor(d *database) *contender {
 	return c
 }
 
-// dbosWorkflow is a workflow of one transactional step, with the key as its id. It
+// dbosWorkflow is a workflow of one transactional step. It
 // has no session, policy, rate limit, lease, audit row, event or row-level security.
 func dbosWorkflow(d *database) *contender {
+	c, app, source := newDBOS(d)
+	launch(c, app, func(ctx dbos.Context, tenant string) (int64, error) {
+		return dbos.RunAsTransaction(ctx, source, func(ctx context.Context, tx dbos.Tx) (revision int64, err error) {
+			err = tx.QueryRow(ctx, updateItem, body, tenant, c.name).Scan(&revision)
+			return revision, err
+		})
+	})
+	return c
+}
+
+// newDBOS returns an application that has no workflow yet.
+func newDBOS(d *database) (*contender, dbos.Context, *dbos.DataSource) {
 	// DBOS keeps one connection to listen on.
 	c := d.enter("dbos", plainRole, poolSize+1)
 	app := get(dbos.NewContext(d.ctx, dbos.Config{AppName: "bench", SystemDBPool: c.pool, Logger: slog.New(slog.DiscardHandler)}))
 	d.atEnd(func() { _ = dbos.Shutdown(app, patience) })
 	// Sharing the pool is its fastest form: the step's record joins the step's commit.
-	source := get(dbos.NewDataSource(app, c.pool))
-	workflow := func(ctx dbos.Context, tenant string) (int64, error) {
-		return dbos.RunAsTransaction(ctx, source, func(ctx context.Context, tx dbos.Tx) (revision int64, err error) {
-			err = tx.QueryRow(ctx, updateItem, body, tenant, c.name).Scan(&revision)
-			return revision, err
-		})
-	}
+	return c, app, get(dbos.NewDataSource(app, c.pool))
+}
+
+// launch has each call run the workflow, with the key as its id.
+func launch(c *contender, app dbos.Context, workflow func(dbos.Context, string) (int64, error)) {
 	dbos.RegisterWorkflow(app, workflow)
 	must(dbos.Launch(app))
 	c.expect(1, `SELECT count(*) FROM dbos.workflow_status WHERE status = 'SUCCESS'`)
 	c.call = func(_ context.Context, r request) error {
 		handle, err := dbos.RunWorkflow(app, workflow, r.tenant, dbos.WithWorkflowID(r.key))
-		if err == nil {
-			_, err = handle.GetResult()
+		if err != nil {
+			return err
 		}
-		return err
+		return checkRevision(handle.GetResult())
 	}
-	return c
 }

@@ -13,6 +13,9 @@ type report struct {
 	ratios
 	UsualDBOS  float64 `json:"usual_vs_dbos,omitzero"`
 	UsualFloor float64 `json:"usual_vs_floor,omitzero"`
+	// TurnDBOS is for a turn with an effect, and PlainTurnDBOS for one with a plain step in its place.
+	TurnDBOS      float64 `json:"turn_vs_dbos,omitzero"`
+	PlainTurnDBOS float64 `json:"plain_turn_vs_dbos,omitzero"`
 	// HotSerial is the rate of 16 clients on one resource over that of one, and HotTail their p99 over their median.
 	HotSerial  float64       `json:"hot_vs_serial,omitzero"`
 	HotTail    float64       `json:"hot_p99_vs_p50,omitzero"`
@@ -84,6 +87,10 @@ func (r *report) markdown() string {
 	if r.HotSerial > 0 {
 		p.line("\nOne hot resource makes %.2f of serial (target 0.8, %s), with a p99 of %.2f times its median (target under 4, %s).",
 			r.HotSerial, verdict(r.HotSerial >= 0.8), r.HotTail, verdict(r.HotTail < 4))
+	}
+	if r.TurnDBOS > 0 {
+		p.line("\nA turn of three steps makes %.2f times dbos (target 1.5, %s), and %.2f times without the barrier.",
+			r.TurnDBOS, verdict(r.TurnDBOS >= 1.5), r.PlainTurnDBOS)
 	}
 	if r.Costs != nil {
 		p.line("\n## Cost of a write: one client, a known session, without Run")

@@ -19,7 +19,7 @@ const (
 
 func scenarios() map[string]func(*lab, *report) {
 	return map[string]func(*lab, *report){
-		"costs": costs, "loopback": loopback, "hot": hot, "delayed": delayed, "paths": paths, "demo": demoOverHTTP,
+		"costs": costs, "loopback": loopback, "hot": hot, "turns": turns, "delayed": delayed, "paths": paths, "demo": demoOverHTTP,
 		"sqlite": embedded, "large": large, "overload": overload, "soak": soak, "noisy": noisy,
 	}
 }
