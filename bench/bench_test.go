@@ -38,7 +38,7 @@ func TestEveryScenarioRuns(t *testing.T) {
 	if err := json.Unmarshal(out.Bytes(), &r); err != nil {
 		t.Fatal(err)
 	}
-	if r.DBOS <= 0 || r.Stepwise <= 0 || r.Floor <= 0 || r.UsualDBOS <= 0 || r.UsualFloor <= 0 || r.HotSerial <= 0 {
+	if r.DBOS <= 0 || r.Stepwise <= 0 || r.Floor <= 0 || r.UsualDBOS <= 0 || r.UsualFloor <= 0 || r.HotSerial <= 0 || r.TurnDBOS <= 0 {
 		t.Errorf("a ratio is missing: %+v", r.ratios)
 	}
 	// On a slow machine a renewal or a ping may add a trip, but nothing takes one away.
@@ -53,8 +53,8 @@ func TestEveryScenarioRuns(t *testing.T) {
 			t.Errorf("the quiet tenant had errors: %+v", d)
 		}
 	}
-	// The headline, the costs, seven tables, overload, soak and the quiet tenant.
-	if text := r.markdown(); strings.Count(text, "\n## ") != 12 || strings.Contains(text, "%!") {
+	// The headline, the costs, eight tables, overload, soak and the quiet tenant.
+	if text := r.markdown(); strings.Count(text, "\n## ") != 13 || strings.Contains(text, "%!") {
 		t.Errorf("the page is malformed:\n%s", text)
 	}
 }
