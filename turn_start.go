@@ -120,10 +120,9 @@ func (tt *TurnType[In, Out]) StartAlone(ctx context.Context, tenant string, in I
 	if err := cmp.Or(checkOptionalTenant(tenant), err); err != nil {
 		return "", err
 	}
-	if id, err = tt.gate.store.StartTurns(ctx, nil, store.StoredTenant(tenant), []store.NewTurn{row}); err != nil {
+	if id, err = tt.gate.turns.Start(ctx, store.StoredTenant(tenant), row); err != nil {
 		return "", coded(err)
 	}
-	tt.gate.turns.Wake()
 	return id, nil
 }
 

@@ -75,9 +75,13 @@ func (tt *TurnType[In, Out]) Status(ctx context.Context, tenant, id string) (Tur
 // and while the turn needs an operator. Beside ErrTurnFailed the error holds those of
 // TurnSpec.Errors and of the built-in effects that failed the turn. It does not wait for OnAbort.
 func (tt *TurnType[In, Out]) Wait(ctx context.Context, tenant, id string) (out Out, err error) {
-	state := "out of reach"
+	if err := checkOptionalTenant(tenant); err != nil {
+		return out, err
+	}
+	state, pause := "out of reach", time.Duration(0)
 	for try, began := 1, time.Now(); ; try++ {
-		t, err := tt.find(ctx, tenant, id)
+		t, err := tt.gate.turns.Follow(ctx, tt.filter(tenant, id), pause)
+		err = coded(err)
 		switch t = t.Ended(); {
 		case err != nil && ctx.Err() == nil && (!storeFailed(err) || tt.gate.life.stopping.Err() != nil):
 			return out, err
@@ -96,7 +100,7 @@ func (tt *TurnType[In, Out]) Wait(ctx context.Context, tenant, id string) (out O
 		case t.State == store.TurnRunning && store.Depth(ctx) > 0:
 			tt.gate.turns.Await(t.ID)
 		}
-		if state = cmp.Or(t.State, state); !task.Sleep(ctx, task.Backoff(try, 4*time.Millisecond, 250*time.Millisecond)) {
+		if state, pause = cmp.Or(t.State, state), task.Backoff(try, 4*time.Millisecond, 250*time.Millisecond); ctx.Err() != nil {
 			return out, fmt.Errorf("writegate: the turn is still %s: %w", state, ctx.Err())
 		}
 	}
@@ -118,6 +122,10 @@ func (tt *TurnType[In, Out]) find(ctx context.Context, tenant, id string) (store
 	if err := checkOptionalTenant(tenant); err != nil {
 		return store.Turn{}, err
 	}
-	t, err := tt.gate.turns.Find(ctx, store.TurnFilter{Tenant: store.StoredTenant(tenant), ID: id, Name: tt.definition.Name})
+	t, err := tt.gate.turns.Find(ctx, tt.filter(tenant, id))
 	return t, coded(err)
+}
+
+func (tt *TurnType[In, Out]) filter(tenant, id string) store.TurnFilter {
+	return store.TurnFilter{Tenant: store.StoredTenant(tenant), ID: id, Name: tt.definition.Name}
 }

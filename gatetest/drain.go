@@ -79,6 +79,12 @@ func (s *interceptor) ClaimTurns(ctx context.Context, a store.TurnAsk) (got stor
 	return got, err
 }
 
+// StartClaimed claims nothing, since turns run only in a round.
+func (s *interceptor) StartClaimed(ctx context.Context, tenant string, t store.NewTurn, _ time.Duration) (string, *store.ClaimedTurn, error) {
+	id, err := s.StartTurns(ctx, nil, tenant, []store.NewTurn{t})
+	return id, nil, err
+}
+
 func (k *Kit) awaitSinks(ctx context.Context) error {
 	for try := 1; ; try++ {
 		if owed, err := k.owesEvents(ctx); err != nil || !owed {

@@ -136,6 +136,9 @@ func (t *tx) begin(ctx context.Context, first precheck) (wanted bool, err error)
 		}
 		p.number(idle).text(cmp.Or(o.Claim.Tenant, o.Tenant, store.NoTenant)).boolean(first == nil || o.Revision == nil).bytes(o.Revision).add(setUpSQL)
 	}
+	if t.step.Claim != "" {
+		p.fence(t.step).add(beginStepSQL)
+	}
 	t.addGuard(p)
 	err = t.store.sendFirst(p, func(statement int, row columns) {
 		switch statement {

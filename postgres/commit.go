@@ -67,7 +67,7 @@ func (t *tx) commit(ctx context.Context, r store.Records, row rowState) error {
 		texts(p.text(r.Tenant), turnFields(r.Turns)).add(startTurnsSQL)
 	}
 	if s := r.Step; s != nil {
-		texts(p.text(s.Fence.Tenant, s.Fence.Turn, s.Fence.Claim), stepFields(s.Step)).add(commitStepSQL)
+		texts(p.fence(s.Fence), stepFields(s.Step)).add(commitStepSQL)
 	}
 	if t.guarded {
 		p.add(closeGuardSQL)

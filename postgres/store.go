@@ -92,6 +92,7 @@ type pgStore struct {
 	mayEndBackends  bool
 	defaultIsStrict atomic.Bool
 	queues          atomic.Pointer[turnQueues]
+	groups          groups
 	// modes says how a transaction's pool sends statements, by TxOptions.System.
 	modes map[bool]pgx.QueryExecMode
 

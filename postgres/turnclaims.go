@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"strconv"
+	"strings"
 	"time"
 
+	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
@@ -37,6 +39,28 @@ func (s *pgStore) ClaimTurns(ctx context.Context, a store.TurnAsk) (store.TurnCl
 	s.queues.Store(q)
 	claims.More = claims.More || more
 	return claims, nil
+}
+
+func (s *pgStore) StartClaimed(ctx context.Context, tenant string, t store.NewTurn, life time.Duration) (string, *store.ClaimedTurn, error) {
+	f := store.Fence{Tenant: tenant, Turn: t.ID, Claim: uuid.NewString()}
+	answer, err := s.record(ctx, len(t.Input), func(p *trip) {
+		texts(p.fence(f), turnFields([]store.NewTurn{t})).number(life.Microseconds()).
+			add(`SELECT @schema@.start_claimed(` + fenceParams + `, $4::text[], $5::bigint)`)
+	})
+	if err != nil {
+		return "", nil, err
+	}
+	id, mark, _ := strings.Cut(answer, " ")
+	created, err := strconv.ParseInt(mark, 10, 64)
+	if err != nil {
+		if mark == "dead" && t.OnDead != nil {
+			t.OnDead(id)
+		}
+		return id, nil, nil //nolint:nilerr // Without a time, nothing was claimed.
+	}
+	return id, &store.ClaimedTurn{
+		Fence: f, Definition: t.Definition, Input: t.Input, Trace: t.Trace, Runs: 1, CreatedAt: time.UnixMicro(created), HasOnAbort: t.HasOnAbort,
+	}, nil
 }
 
 func definitionArgs(a store.TurnAsk, more ...any) []any {
@@ -125,9 +149,11 @@ const (
 )
 
 func (s *pgStore) ReleaseTurn(ctx context.Context, f store.Fence, r store.Release) error {
-	args := fenceArgs(f, r.State, r.Reason, r.Delay.Microseconds(), r.Step, r.Error, r.Result, r.Failures, r.Strays)
+	params := func(p *trip) *trip {
+		return texts(p.fence(f).text(r.State, r.Reason).number(r.Delay.Microseconds()).text(r.Step, r.Error, r.Result).number(int64(r.Failures)), r.Strays)
+	}
 	if r.Stops == nil {
-		return refusal(s.ask(ctx, nil, releaseTurnSQL, args...))
+		return refusal(s.record(ctx, len(r.Result), func(p *trip) { params(p).add(releaseTurnSQL) }))
 	}
 	stops := pgtype.Array[string]{Valid: true, Dims: []pgtype.ArrayDimension{{Length: int32(len(r.Stops)), LowerBound: 1}, {Length: 7, LowerBound: 1}}}
 	for _, p := range r.Stops {
@@ -137,7 +163,7 @@ func (s *pgStore) ReleaseTurn(ctx context.Context, f store.Fence, r store.Releas
 	if len(r.Stops) == 0 {
 		stops.Dims = []pgtype.ArrayDimension{}
 	}
-	return refusal(s.ask(ctx, nil, releaseStopsSQL, append(args, stops)...))
+	return refusal(s.record(ctx, len(r.Result)+len(r.Stops)<<10, func(p *trip) { texts(params(p), stops).add(releaseStopsSQL) }))
 }
 
 // A claim that is gone writes nothing, so that it cannot hide its successor's step.

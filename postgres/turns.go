@@ -65,6 +65,8 @@ func fenceArgs(f store.Fence, more ...any) []any {
 	return append([]any{f.Tenant, f.Turn, f.Claim}, more...)
 }
 
+func (p *trip) fence(f store.Fence) *trip { return p.text(f.Tenant, f.Turn, f.Claim) }
+
 const startTurnsSQL = `SELECT @schema@.start_turns($1::text, $2::text[])::text`
 
 func (s *pgStore) StartTurns(ctx context.Context, tx store.Tx, tenant string, turns []store.NewTurn) (string, error) {

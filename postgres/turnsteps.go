@@ -90,33 +90,38 @@ func (s *pgStore) LastSettled(ctx context.Context, tenant, turn string, steps []
 	return slices.MaxFunc(append(times, last), time.Time.Compare), err
 }
 
+const saveStepSQL = `SELECT @schema@.save_step(` + fenceParams + `, $4::text[])`
+
 func (s *pgStore) SaveStep(ctx context.Context, r store.StepRecord) error {
-	return refusal(s.ask(ctx, nil, `SELECT @schema@.save_step(`+fenceParams+`, $4::text[])`, fenceArgs(r.Fence, stepFields(r.Step))...))
+	return refusal(s.record(ctx, len(r.Step.Result), func(p *trip) {
+		texts(p.fence(r.Fence), stepFields(r.Step)).add(saveStepSQL)
+	}))
 }
+
+const beginStepSQL = `SELECT @schema@.begin_step(` + fenceParams + `)`
 
 func (s *pgStore) BeginStep(ctx context.Context, f store.Fence) (store.Tx, error) {
 	o := store.TxOptions{Repeatable: true, Code: "a step"}
 	if f.Tenant != store.NoTenant {
 		o.Tenant = f.Tenant
 	}
-	tx, err := s.Begin(ctx, o)
-	if err != nil {
-		return nil, err
-	}
-	if _, err := s.ask(ctx, tx, `SELECT @schema@.begin_step(`+fenceParams+`)::text`, fenceArgs(f)...); err != nil {
-		tx.Rollback(ctx)
-		return nil, err
-	}
-	return tx, nil
+	return s.open(ctx, o, func(t *tx) (bool, error) {
+		t.step = f
+		return t.begin(ctx, nil)
+	})
 }
 
 func (s *pgStore) RecordIntent(ctx context.Context, f store.Fence, i store.Intent) error {
 	open := store.Step{Name: i.Step, Kind: store.EffectStep, State: store.StepOpen, Key: i.Key}
-	return refusal(s.ask(ctx, nil, `SELECT @schema@.record_intent(`+fenceParams+`, $4::text[], $5::integer, $6::bigint)`,
-		fenceArgs(f, stepFields(open), i.Number, i.Limit.Microseconds())...))
+	return refusal(s.record(ctx, 0, func(p *trip) {
+		texts(p.fence(f), stepFields(open)).number(int64(i.Number)).number(i.Limit.Microseconds()).
+			add(`SELECT @schema@.record_intent(` + fenceParams + `, $4::text[], $5::integer, $6::bigint)`)
+	}))
 }
 
 func (s *pgStore) RecordOutcome(ctx context.Context, f store.Fence, o store.Outcome) error {
-	return refusal(s.ask(ctx, nil, `SELECT @schema@.record_outcome(`+fenceParams+`, $4::text[], $5::integer, $6::text, $7::bigint)`,
-		fenceArgs(f, stepFields(o.Settled()), o.Number, o.Outcome, o.Pause.Microseconds())...))
+	return refusal(s.record(ctx, len(o.Result), func(p *trip) {
+		texts(p.fence(f), stepFields(o.Settled())).number(int64(o.Number)).text(o.Outcome).number(o.Pause.Microseconds()).
+			add(`SELECT @schema@.record_outcome(` + fenceParams + `, $4::text[], $5::integer, $6::text, $7::bigint)`)
+	}))
 }

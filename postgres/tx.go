@@ -49,6 +49,8 @@ type tx struct {
 	// guarded: the commit guard is declared. exposed: application code can send text that is
 	// not checked. The guard's lock protects the first.
 	guarded bool
+	// step is the claim under which it runs a TxStep, if it does.
+	step    store.Fence
 	exposed atomic.Bool
 
 	// lockedTurns has the turns and start keys whose rows the transaction has locked.

@@ -52,6 +52,27 @@ func (s *sqliteStore) ClaimTurns(ctx context.Context, a store.TurnAsk) (claims s
 	return claims, nil
 }
 
+func (s *sqliteStore) StartClaimed(ctx context.Context, tenant string, t store.NewTurn, life time.Duration) (id string, claimed *store.ClaimedTurn, err error) {
+	var got store.ClaimedTurn
+	err = s.data.write(ctx, func(c *conn) (err error) {
+		if id, err = insertTurn(c, tenant, t); err != nil || id != t.ID {
+			return err
+		}
+		n := candidate{tenant: tenant}
+		if _, err := c.get(`select seq from writegate_turns where id = ?`, []any{id}, &n.seq); err != nil {
+			return err
+		}
+		if got, _, err = n.claim(c); err != nil {
+			return err
+		}
+		return s.control.write(ctx, func(c *conn) error { return beginLives(c, []store.ClaimedTurn{got}, life) })
+	})
+	if err != nil || id != t.ID {
+		return id, nil, err
+	}
+	return id, &got, nil
+}
+
 const dueTimers = `select seq from writegate_turns indexed by writegate_turns_timer where lane = 'timer' and due_at <= ?1 order by due_at limit ?2`
 
 func anyDue(c *conn, a store.TurnAsk) (bool, error) {

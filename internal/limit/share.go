@@ -105,6 +105,13 @@ func (s *Share) Hold(h Holder) Slot {
 	return s.grant(s.open(h))
 }
 
+// HasSpare reports whether under half of the slots are held, and of those that the tenant may hold.
+func (s *Share) HasSpare(tenant string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.held < (s.rule.Size-s.rule.Reserve)/2 && (s.rule.Most == 0 || s.tenants[tenant] < s.rule.Most/2)
+}
+
 // Release frees the slot, and must be called once.
 func (slot Slot) Release() {
 	if s := slot.share; s != nil {

@@ -36,6 +36,9 @@ type Turns interface {
 	// StartTurns stores turns in order, in tx or, if that is nil, on their own. It
 	// returns the id of the last, or of the turn that already has its start key.
 	StartTurns(ctx context.Context, tx Tx, tenant string, turns []NewTurn) (id string, err error)
+	// StartClaimed is StartTurns on its own for one turn without a delay or an order key,
+	// which it claims in the same commit. Without a claim the turn is left to ClaimTurns.
+	StartClaimed(ctx context.Context, tenant string, t NewTurn, life time.Duration) (id string, claimed *ClaimedTurn, err error)
 	// SignalTurn settles a step of kind AwaitStep, which need not exist yet, in tx
 	// or on its own. If that step is settled or its time has passed, only a repeat
 	// with the same data is no ErrTurnState. It also settles the branches' steps of that

@@ -19,7 +19,14 @@ const renewalsPerLife = 4
 // claim is this node's hold on a turn.
 type claim struct {
 	store.Fence
+	name   string
 	worker limit.Slot
+	// startedHere says that it was made together with its turn.
+	startedHere bool
+	// over is closed when the run has ended. If done is set by then, the store has its result.
+	over   chan struct{}
+	done   bool
+	result string
 	// held ends when the claim is lost, or can no longer be vouched for.
 	held context.Context
 	lose context.CancelFunc
@@ -118,9 +125,13 @@ func (r *Run) queue() (leave func()) {
 
 func (r *Run) request(send func(context.Context) error) error {
 	defer r.queue()()
-	ctx, cancel := context.WithTimeout(r.aborted, storeTimeout)
+	return r.engine.request(r.aborted, r.turn.Tenant, send)
+}
+
+func (e *Engine) request(aborted context.Context, tenant string, send func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(aborted, storeTimeout)
 	defer cancel()
-	slot, err := r.engine.Records.Take(ctx, limit.Holder{Tenant: r.turn.Tenant})
+	slot, err := e.Records.Take(ctx, limit.Holder{Tenant: tenant})
 	if err != nil {
 		return err
 	}

@@ -65,7 +65,16 @@ type Engine struct {
 	mu       sync.Mutex
 	programs map[store.Definition]*Program
 	claims   map[*claim]struct{}
-	working  bool
+	work     *work
+}
+
+// work is one call of Work.
+type work struct {
+	ctx, aborted context.Context
+	runs         sync.WaitGroup
+	// open says that the store has answered a claim, and that runs may still be added.
+	// The engine's lock guards it.
+	open bool
 }
 
 // New returns an engine that has no programs. It starts no goroutine.
@@ -93,36 +102,48 @@ func (e *Engine) Wake() { e.wakeup.Wake() }
 // Work runs turns until ctx ends. It then interrupts their steps, lets their sends
 // finish unless aborted ends too, and hands the turns back.
 func (e *Engine) Work(ctx, aborted context.Context) error {
-	if !e.setWorking(true) {
+	w := &work{ctx: ctx, aborted: aborted}
+	if !e.replaceWork(nil, w) {
 		return errors.New("writegate: Run is already running on this gate")
 	}
-	defer e.setWorking(false)
-	var runs, renewer sync.WaitGroup
+	defer e.replaceWork(w, nil)
+	var renewer sync.WaitGroup
 	// Renewals outlive ctx: a send that is finishing must not be taken over.
 	renewing, stopRenewing := context.WithCancel(aborted)
 	renewer.Go(func() { e.renew(renewing) })
 	renewer.Go(func() { e.reportSlowSteps(renewing) })
 	renewer.Go(func() { e.watchCancels(renewing) })
-	err := e.dispatch(ctx, aborted, &runs)
-	runs.Wait()
+	err := e.dispatch(w)
+	e.setOpen(w, false)
+	w.runs.Wait()
 	stopRenewing()
 	renewer.Wait()
 	return err
 }
 
-func (e *Engine) setWorking(working bool) (changed bool) {
+func (e *Engine) replaceWork(old, w *work) (replaced bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	changed, e.working = e.working != working, working
-	return changed
+	if replaced = e.work == old; replaced {
+		e.work = w
+	}
+	return replaced
 }
 
-func (e *Engine) dispatch(ctx, aborted context.Context, runs *sync.WaitGroup) error {
+func (e *Engine) setOpen(w *work, open bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	w.open = open
+}
+
+func (e *Engine) dispatch(w *work) error {
+	ctx := w.ctx
 	poll := time.NewTicker(e.Poll)
 	defer poll.Stop()
 	for after, failures := "", 0; ctx.Err() == nil; {
 		asked := time.Now()
-		got, err := e.claimTurns(aborted, after)
+		got, err := e.claimTurns(w.aborted, after)
+		e.setOpen(w, err == nil)
 		switch {
 		case errors.Is(err, store.ErrNoOwner):
 			return err
@@ -136,8 +157,7 @@ func (e *Engine) dispatch(ctx, aborted context.Context, runs *sync.WaitGroup) er
 		failures = 0
 		for _, t := range got.Turns {
 			after = t.Tenant
-			r := e.newRun(ctx, aborted, t, asked)
-			runs.Go(r.execute)
+			w.runs.Go(e.newRun(w, t, e.Workers.Hold(limit.Holder{Tenant: t.Tenant}), asked).execute)
 		}
 		if got.More {
 			continue
@@ -166,18 +186,18 @@ func (e *Engine) claimTurns(aborted context.Context, after string) (store.TurnCl
 	return e.Store.ClaimTurns(ctx, ask)
 }
 
-func (e *Engine) newRun(ctx, aborted context.Context, t store.ClaimedTurn, asked time.Time) *Run {
-	c := &claim{Fence: t.Fence, until: asked.Add(e.ClaimLife), worker: e.Workers.Hold(limit.Holder{Tenant: t.Tenant})}
+func (e *Engine) newRun(w *work, t store.ClaimedTurn, worker limit.Slot, asked time.Time) *Run {
+	c := &claim{Fence: t.Fence, name: t.Name, until: asked.Add(e.ClaimLife), worker: worker, over: make(chan struct{})}
 	c.active = map[*activity]struct{}{}
-	c.held, c.lose = context.WithCancel(aborted)
+	c.held, c.lose = context.WithCancel(w.aborted)
 	c.awaited, c.await = context.WithCancel(context.Background())
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.claims[c] = struct{}{}
-	ctx = limit.For(ctx, (&limit.Asker{Awaited: limit.Turn}).CountAgainst(&limit.Holder{Tenant: t.Tenant, Work: "turns"}))
+	ctx := limit.For(w.ctx, (&limit.Asker{Awaited: limit.Turn}).CountAgainst(&limit.Holder{Tenant: t.Tenant, Work: "turns"}))
 	return &Run{
 		pass: &pass{
-			engine: e, program: e.programs[t.Definition], turn: t, claim: c, stopping: ctx, aborted: aborted,
+			engine: e, program: e.programs[t.Definition], turn: t, claim: c, stopping: ctx, aborted: w.aborted,
 			steps: map[string]*store.Step{}, visited: map[string]bool{}, warned: map[string]bool{}, writers: make(chan struct{}, branchWriters),
 		},
 		stop: store.Stop{Step: t.Step, Failures: t.Failures}, now: &moment{at: t.CreatedAt},
@@ -198,9 +218,13 @@ func (e *Engine) Await(id string) {
 
 func (e *Engine) forget(c *claim) {
 	c.lose()
+	// Such a turn holds up no other, unless by its worker.
+	quiet := c.startedHere && c.done && e.Workers.HasSpare(c.Tenant)
 	c.worker.Release()
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	delete(e.claims, c)
-	e.Wake()
+	if close(c.over); !quiet {
+		e.Wake()
+	}
 }

@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"math"
 	"strings"
+	"time"
 
 	"github.com/google/uuid"
 
 	"github.com/writegate/writegate/internal/store"
+	"github.com/writegate/writegate/internal/task"
 )
 
 // ParseID returns an id as the stores spell it, or ErrNoTurn.
@@ -31,6 +33,44 @@ func (e *Engine) Find(ctx context.Context, f store.TurnFilter) (t store.Turn, er
 		return t, cmp.Or(err, store.ErrNoTurn)
 	}
 	return found[0], nil
+}
+
+// followFor is how long a turn that runs here is awaited before the store is asked,
+// which alone knows of a cancel.
+const followFor = 64 * time.Millisecond
+
+// Follow is Find after a pause. A turn that finishes here meanwhile is returned at once,
+// with only its name, state and result.
+func (e *Engine) Follow(ctx context.Context, f store.TurnFilter, pause time.Duration) (store.Turn, error) {
+	c := e.claimOf(f)
+	// A caller in a transaction must soon find out whether the turn is waiting for it.
+	if c == nil || store.Depth(ctx) > 0 {
+		task.Sleep(ctx, pause)
+		return e.Find(ctx, f)
+	}
+	patience := time.NewTimer(max(pause, followFor))
+	defer patience.Stop()
+	select {
+	case <-c.over:
+		if c.done {
+			return store.Turn{Definition: store.Definition{Name: c.name}, State: store.TurnDone, Result: c.result}, nil
+		}
+	case <-patience.C:
+	case <-ctx.Done():
+		return store.Turn{State: store.TurnRunning}, nil
+	}
+	return e.Find(ctx, f)
+}
+
+func (e *Engine) claimOf(f store.TurnFilter) *claim {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for c := range e.claims {
+		if c.Turn == f.ID && c.Tenant == f.Tenant && c.name == f.Name {
+			return c
+		}
+	}
+	return nil
 }
 
 // Order is an intervention in a turn.

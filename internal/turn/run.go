@@ -218,6 +218,7 @@ func (r *Run) release(h *ending) {
 	release := h.release(len(r.recorded) > 0 || r.turn.Step != "")
 	r.mu.Unlock()
 	err := r.fenced(func(ctx context.Context) error { return r.engine.Store.ReleaseTurn(ctx, r.turn.Fence, release) })
+	r.claim.done, r.claim.result = err == nil && h.State == store.TurnDone && !r.aborting(), h.Result
 	level := slog.LevelDebug
 	switch {
 	case overtaken(err):

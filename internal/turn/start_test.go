@@ -3,6 +3,7 @@ package turn_test
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -190,4 +191,40 @@ func TestANodeWithoutTheOwnerDoesAllButWork(t *testing.T) {
 	result, err := n.job.Wait(n.patient(), acme, kept)
 	testkit.Must(t, err)
 	testkit.Equal(t, "result", result, "kept")
+}
+
+func TestATurnThatRunsWhereItStartedIsAwaitedOnlyByItsOwn(t *testing.T) {
+	testkit.Each(t, func(t *testing.T, s testkit.Site) {
+		b := newBarrier(t)
+		n := newNode(t, s, setup{TurnConfig: wg.TurnConfig{PollEvery: time.Hour}}, func(_ ctx, _ *wg.Turn, in string) (string, error) {
+			if in != "first" {
+				b.hold()
+			}
+			return in, nil
+		})
+		n.yields(n.start("first"), "first")
+		kept, cancelled := n.start("kept"), n.start("cancelled")
+		testkit.Equal(t, "state", n.show(kept).State, wg.TurnRunning)
+		testkit.Must(t, n.job.Cancel(t.Context(), acme, cancelled))
+
+		other, err := wg.DefineTurn(n.Gate, spec{Name: "other", Run: echo})
+		testkit.Must(t, err)
+		answers := make(chan string, 4)
+		for _, w := range []struct {
+			job        *wg.TurnType[string, string]
+			tenant, id string
+		}{{n.job, acme, kept}, {n.job, acme, cancelled}, {n.job, globex, kept}, {other, acme, kept}} {
+			go func() {
+				result, err := w.job.Wait(t.Context(), w.tenant, w.id)
+				answers <- fmt.Sprint(result, errors.Is(err, wg.ErrTurnCancelled), err == nil)
+			}()
+		}
+		b.open()
+		var got []string
+		for range 4 {
+			got = append(got, testkit.Receive(t, "an answer", answers))
+		}
+		slices.Sort(got)
+		testkit.Equal(t, "answers", got, []string{"false false", "false false", "keptfalse true", "true false"})
+	})
 }

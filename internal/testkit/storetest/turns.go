@@ -26,6 +26,7 @@ func turnCases() []testCase {
 		{"racing finishes and cancellations pass an order key on", orderKeyIsPassedOn},
 		{"a long queue behind one order key hides no other turn", queueHidesNothing},
 		{"a turn keeps the trace of its first start", turnKeepsItsTrace},
+		{"a turn that is claimed as it starts is like any other", turnStartsClaimed},
 	}
 }
 
@@ -122,6 +123,32 @@ func orderKeyIsPassedOn(n *node) {
 func queueHidesNothing(n *node) {
 	n.claimTurn(n.startTurns(500, "one")[0], long)
 	n.claimTurn(n.startTurns(1, "")[0], long)
+}
+
+func turnStartsClaimed(n *node) {
+	var dead string
+	start := func(life time.Duration, renew bool) (string, *store.ClaimedTurn) {
+		id, claimed, err := n.store.StartClaimed(n.ctx, acme, store.NewTurn{
+			Definition: job(), ID: uuid.NewString(), Input: "1", StartKey: "key", Keep: long, Trace: "trace", Priority: 3, HasOnAbort: true,
+			Renew: renew, OnDead: func(id string) { dead = id },
+		}, life)
+		n.ok(err)
+		return id, claimed
+	}
+	id, first := start(short, false)
+	again, claimed := start(long, false)
+	equal(n, "a repeat", []any{again, claimed == nil}, []any{id, true})
+
+	second := n.twin().claimTurn(id, long)
+	equal(n, "the same start", first.CreatedAt.Equal(second.CreatedAt), true)
+	first.Claim, first.CreatedAt, first.Runs, first.Crashes = second.Claim, second.CreatedAt, first.Runs+1, first.Crashes+1
+	equal(n, "the claim after a crash", second, *first)
+
+	n.ok(n.store.ReleaseTurn(n.ctx, second.Fence, store.Release{State: store.TurnFailed}))
+	again, claimed = start(long, false)
+	equal(n, "a repeat after the failure", []any{again, dead, claimed == nil}, []any{id, id, true})
+	renewed, _ := start(short, true)
+	n.claimTurn(renewed, long)
 }
 
 func turnKeepsItsTrace(n *node) {

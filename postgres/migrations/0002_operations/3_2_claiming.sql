@@ -21,7 +21,7 @@ LANGUAGE plpgsql AS $$
 BEGIN
 	IF TG_TABLE_NAME = 'turns' THEN
 		INSERT INTO @schema@.turn_arrivals (tenant, lane, due_at) VALUES (NEW.tenant, NEW.lane, NEW.due_at);
-	ELSIF TG_OP = 'INSERT' OR NEW.held_until < OLD.held_until THEN
+	ELSE
 		INSERT INTO @schema@.turn_arrivals (tenant, lane, due_at) VALUES (NEW.tenant, 'claim', NEW.held_until);
 	END IF;
 	RETURN NULL;
@@ -29,8 +29,10 @@ END $$;
 
 CREATE TRIGGER turn_arrived AFTER INSERT OR UPDATE OF lane, due_at ON @schema@.turns
 FOR EACH ROW WHEN (NEW.lane IN ('ready', 'timer')) EXECUTE FUNCTION @schema@.note_arrival();
+-- A search can pass a longer claim only if its commit takes that long, and every node
+-- searches from the start as often.
 CREATE TRIGGER claim_arrived AFTER INSERT OR UPDATE OF held_until ON @schema@.turn_claims
-FOR EACH ROW EXECUTE FUNCTION @schema@.note_arrival();
+FOR EACH ROW WHEN (NEW.held_until < clock_timestamp() + interval '5 seconds') EXECUTE FUNCTION @schema@.note_arrival();
 
 -- The table has a row for each running turn, so this takes a moment.
 CREATE INDEX turn_claims_expiry ON @schema@.turn_claims (held_until);

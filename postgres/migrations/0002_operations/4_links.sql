@@ -111,6 +111,29 @@ BEGIN
 	RETURN concat(started, mark);
 END $$;
 
+-- start_claimed is start_keyed for one turn that has neither a delay nor an order key. If its
+-- start key is free it claims it too, and adds to the id the Unix microseconds of its start.
+CREATE FUNCTION @schema@.start_claimed(p_tenant text, p_turn uuid, p_claim uuid, t text[], p_life bigint) RETURNS text
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+	ignored text := set_config('writegate.tenant', p_tenant, true);
+	moment timestamptz := clock_timestamp();
+	priority integer := t[1][10];
+	due timestamptz := moment - @schema@.head_start(priority);
+	keep interval := @schema@.micros(t[1][8]::bigint);
+BEGIN
+	INSERT INTO @schema@.turns (id, tenant, name, version, input, start_key, state, claim, runs, created_at, due_at, keep, trace)
+	VALUES (p_turn, p_tenant, t[1][2], t[1][3]::integer, t[1][4], nullif(t[1][5], ''), 'running', p_claim, 1, moment, due, keep, t[1][9])
+	ON CONFLICT (start_key, name, tenant) WHERE start_key IS NOT NULL DO NOTHING;
+	IF NOT FOUND THEN
+		RETURN @schema@.start_keyed(p_tenant, t);
+	ELSIF priority <> 0 OR t[1][11]::boolean THEN
+		INSERT INTO @schema@.turn_links (turn, tenant, priority, has_on_abort) VALUES (p_turn, p_tenant, priority, t[1][11]::boolean);
+	END IF;
+	INSERT INTO @schema@.turn_claims VALUES (p_claim, p_tenant, p_turn, moment + @schema@.micros(p_life));
+	RETURN concat(p_turn, ' ', (extract(epoch FROM moment) * 1000000)::bigint);
+END $$;
+
 -- spawn_turn starts a child together with its parent's step.
 CREATE FUNCTION @schema@.spawn_turn(p_tenant text, p_turn uuid, p_claim uuid, p_step text[], p_child text[], p_max_depth integer) RETURNS text
 LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
@@ -182,6 +205,7 @@ END $$;
 
 PERFORM @schema@.isolate('@schema@.turn_links', 'tenant = @schema@.current_tenant()');
 
+UPDATE @schema@.grants SET privileges = privileges || '{INSERT}' WHERE kind = 'TABLE' AND object = 'turn_claims';
 INSERT INTO @schema@.grants VALUES ('TABLE', 'turn_links', '{SELECT,INSERT,UPDATE}');
 INSERT INTO @schema@.grants SELECT 'FUNCTION', f, '{EXECUTE}'
-FROM unnest('{link_turn,head_start,start_keyed,spawn_turn,settle_joins,join_turn}'::name[]) f;
+FROM unnest('{link_turn,head_start,start_keyed,start_claimed,spawn_turn,settle_joins,join_turn}'::name[]) f;
