@@ -14,17 +14,18 @@ const attemptsPerRun = 1_000_000_000
 // Publish sends events, such as a model's tokens, to the Live streams of every node. Each
 // needs a Channel. It only queues them, so it is cheap, and what is lost is no error.
 //
-// It works only inside a step, since the code between steps runs again on every replay.
-// In a TxStep it does not wait for the commit; to do so, Emit the event as Live. Clients
-// see the turn, the step, an attempt that grows when the step starts again, and a count.
+// It works only inside a step of t, such as an effect's Send, since the code between steps
+// runs again on every replay. In a TxStep it does not wait for the commit; to do so, Emit
+// the event as Live. Clients see the turn, the step, an attempt that grows when the step
+// starts again, and a count.
 // It sends nothing if ctx has ended or an event is invalid.
 func (t *Turn) Publish(ctx context.Context, events ...Event) error {
 	step, run, call := t.run.Current()
 	switch {
 	case ctx.Err() != nil:
 		return ctx.Err()
-	case step == "":
-		return misuse("Turn.Publish works only inside a step, since the code between steps runs again on every replay")
+	case call == 0:
+		return misuse("Turn.Publish works only inside a step of the same *Turn, since the code between steps runs again on every replay")
 	case len(events) > maxEvents:
 		return misuse("one call may publish at most 10,000 events")
 	}

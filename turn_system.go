@@ -50,7 +50,7 @@ func (t *Turn) beginSystem(ctx context.Context, step string) (store.Tx, error) {
 		return nil, t.run.Forbid(step, errNoServiceTick)
 	}
 	// On its own: the step may read everything and then roll back.
-	if err := t.gate.auditSystem(ctx, t.ID(), map[string]string{"reason": "a tick of " + definition.Name, "step": step}); err != nil {
+	if err := t.gate.auditSystem(ctx, t.ID(), map[string]string{"reason": "a tick of " + definition.Name, "step": t.Path(step)}); err != nil {
 		return nil, err
 	}
 	return t.gate.store.BeginSystemStep(ctx, t.run.Fence())
@@ -59,8 +59,8 @@ func (t *Turn) beginSystem(ctx context.Context, step string) (store.Tx, error) {
 // systemStarts are the turns that wait for the end of a transaction in system mode.
 type systemStarts struct {
 	mu sync.Mutex
-	// tenants is nil once they have been written.
-	tenants map[string]*pending
+	// tenants has those that may be unwritten, and is nil after the end.
+	tenants map[string][]store.NewTurn
 	count   int
 	// all only counts the bytes.
 	all pending
@@ -68,7 +68,7 @@ type systemStarts struct {
 
 // allowStartIn runs code in system mode, and then writes the turns that it has started.
 func (g *Gate) allowStartIn(ctx context.Context, db DB, code func() error) error {
-	tx, starts := store.TxOf(db), &systemStarts{tenants: map[string]*pending{}}
+	tx, starts := store.TxOf(db), &systemStarts{tenants: map[string][]store.NewTurn{}}
 	g.systemStarts.Store(tx, starts)
 	defer g.systemStarts.Delete(tx)
 	if err := code(); err != nil {
@@ -76,12 +76,7 @@ func (g *Gate) allowStartIn(ctx context.Context, db DB, code func() error) error
 	}
 	starts.mu.Lock()
 	defer starts.mu.Unlock()
-	turns := map[string][]store.NewTurn{}
-	for tenant, p := range starts.tenants {
-		if rows := p.rows().Turns; len(rows) > 0 {
-			turns[tenant] = rows
-		}
-	}
+	turns := starts.tenants
 	if starts.tenants = nil; len(turns) == 0 {
 		return nil
 	}
@@ -89,8 +84,8 @@ func (g *Gate) allowStartIn(ctx context.Context, db DB, code func() error) error
 }
 
 // StartIn adds a turn of any tenant to the commit of a SystemStep or of Gate.System,
-// whose DB it takes, and returns the turn's id. Only a StartKey costs a round trip, for
-// which the transaction must have no rows open.
+// whose DB it takes, and returns the turn's id. Only a StartKey or a savepoint costs a round
+// trip, for which the transaction must have no rows open.
 func (tt *TurnType[In, Out]) StartIn(ctx context.Context, db DB, tenant string, in In, o StartOptions) (id string, err error) {
 	tx, inSavepoint := openTx(db)
 	found, ok := tt.gate.systemStarts.Load(tx)
@@ -101,39 +96,38 @@ func (tt *TurnType[In, Out]) StartIn(ctx context.Context, db DB, tenant string, 
 	if err := cmp.Or(checkOptionalTenant(tenant), err); err != nil {
 		return "", err
 	}
-	if inSavepoint {
-		// A keyed turn is written at once, and so rolls back with the savepoint.
-		row.StartKey = cmp.Or(row.StartKey, row.ID)
-	}
 	tenant, starts := store.StoredTenant(tenant), found.(*systemStarts)
 	starts.mu.Lock()
 	defer starts.mu.Unlock()
-	p, err := starts.add(tenant, row, tt.gate.config.MaxCommitBytes)
-	if err != nil {
+	if err := starts.admit(row, tt.gate.config.MaxCommitBytes); err != nil {
 		return "", err
 	}
-	if row.StartKey == "" {
+	// One in a savepoint is written at once too, and so rolls back with it.
+	if row.StartKey == "" && !inSavepoint {
+		starts.tenants[tenant] = append(starts.tenants[tenant], row)
 		return row.ID, nil
 	}
-	// As in Start, the tenant's earlier turns go along.
-	unwritten := p.turns[p.written:]
-	p.written = len(p.turns)
-	return tt.gate.store.StartTurns(ctx, tx, tenant, repeatable(unwritten))
+	var earlier []store.NewTurn
+	if len(starts.tenants[tenant]) > 0 && (!inSavepoint || row.OrderKey != "") {
+		// As in Start, they go along to stay the older ones. A savepoint may take them back.
+		earlier = repeatable(starts.tenants[tenant])
+		starts.tenants[tenant] = earlier
+	}
+	id, err = tt.gate.store.StartTurns(ctx, tx, tenant, append(earlier, row))
+	if err == nil && !inSavepoint {
+		delete(starts.tenants, tenant)
+	}
+	return id, err
 }
 
-func (s *systemStarts) add(tenant string, row store.NewTurn, maxBytes int64) (*pending, error) {
+func (s *systemStarts) admit(row store.NewTurn, maxBytes int64) error {
 	if s.tenants == nil {
-		return nil, txguard.ErrEnded
+		return txguard.ErrEnded
 	}
 	if s.count++; s.count > maxSystemStarts {
-		return nil, misuse("StartIn may add at most 1,000,000 turns to one commit")
+		return misuse("StartIn may add at most 1,000,000 turns to one commit")
 	}
-	if err := s.all.addBytes(row.Input, maxBytes); err != nil {
-		return nil, err
-	}
-	p := cmp.Or(s.tenants[tenant], &pending{})
-	s.tenants[tenant], p.turns = p, append(p.turns, row)
-	return p, nil
+	return s.all.addBytes(row.Input, maxBytes)
 }
 
 // openTx returns nil if there is no transaction.

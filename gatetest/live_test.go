@@ -68,3 +68,29 @@ func TestLiveFollowsOnlyACommit(t *testing.T) {
 		testkit.Equal(t, "published", published(k), []string{`acme a "kept"  0`})
 	})
 }
+
+func TestEachStepAndSendCountsItsOwnEvents(t *testing.T) {
+	each(t, gatetest.Config{SendEffects: true}, func(t *testing.T, k *gatetest.Kit) {
+		token := writegate.Event{Name: "token", Channel: "a", Data: 1}
+		speak := func(ctx context.Context, turn *writegate.Turn) error {
+			_, _ = writegate.Step(ctx, turn, "think", func(ctx context.Context) (int, error) { return 0, turn.Publish(ctx, token) })
+			_, err := writegate.Perform(ctx, turn, "ask", writegate.Effect[int]{
+				Send: func(ctx context.Context, _ writegate.Attempt) (int, error) { return 0, turn.Publish(ctx, token) },
+			})
+			return err
+		}
+		var between error
+		j := start(k, "chat", func(ctx context.Context, outer *writegate.Turn) (string, error) {
+			_ = speak(ctx, outer)
+			_, err := writegate.Each(ctx, outer, "tools", []int{0}, 1, func(ctx context.Context, turn *writegate.Turn, _ int) (int, error) {
+				between = outer.Publish(ctx, token)
+				return 0, speak(ctx, turn)
+			})
+			return "", err
+		})
+		k.Drain()
+		j.is(t, writegate.TurnDone)
+		testkit.Equal(t, "published", published(k), []string{"acme a 1 think 1", "acme a 1 ask 1", "acme a 1 tools[0]/think 1", "acme a 1 tools[0]/ask 1"})
+		testkit.Says(t, between, "only inside a step")
+	})
+}

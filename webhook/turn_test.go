@@ -51,3 +51,27 @@ func TestPerformReturnsErrGoneOnEveryRun(t *testing.T) {
 		testkit.Equal(t, "gone, and requests", []any{gone, requests.Load()}, []any{[]bool{true, true}, int32(1)})
 	})
 }
+
+func TestAReceiverThatKeepsRefusingParksTheTurnUnlessItMayFail(t *testing.T) {
+	testkit.Each(t, func(t *testing.T, db testkit.Site) {
+		k := gatetest.New(t, gatetest.Config{Store: db.Open(t), SendEffects: true})
+		for fails, want := range map[bool]writegate.TurnState{false: writegate.TurnParked, true: writegate.TurnDone} {
+			e, requests := serve(t, trusting(webhook.Config{FailAfterAttempts: fails}), func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNotFound) })
+			var gaveUp bool
+			job, err := writegate.DefineTurn(k.Gate, writegate.TurnSpec[int, int]{
+				Name: string(want), Attempts: 3, Run: func(ctx context.Context, turn *writegate.Turn, _ int) (int, error) {
+					_, err := writegate.Perform(ctx, turn, "post", e.Message("hi"))
+					gaveUp = errors.Is(err, writegate.ErrOutOfAttempts)
+					return 0, nil
+				},
+			})
+			testkit.Must(t, err)
+			id, err := job.StartAlone(t.Context(), "acme", 0, writegate.StartOptions{})
+			testkit.Must(t, err)
+			k.Advance(time.Hour)
+			status, err := job.Status(t.Context(), "acme", id)
+			testkit.Must(t, err)
+			testkit.Equal(t, "state, ErrOutOfAttempts and requests", []any{status.State, gaveUp, requests.Load()}, []any{want, fails, int32(3)})
+		}
+	})
+}

@@ -16,7 +16,7 @@ func TestSchedulesAreListedAndRemoved(t *testing.T) {
 			store = testkit.Site{OwnerURL: site.DB.OwnerURL, AppURL: envOf(t, site).AppURL}
 		}
 		admintest.Schedule(t, store, "acme", "ada")
-		site.Run(t, "schedules", "--tenant", "acme").Want(t, 0, "30 7 * * *", "Europe/Berlin", "no running node")
+		site.Run(t, "schedules", "--tenant", "acme").Want(t, 0, "MISSED", "digest", "ada", "30 7 * * *", "Europe/Berlin", "no running node")
 		site.Run(t, "schedules", "remove", "digest", "ada").Want(t, 2, "--tenant")
 		site.Run(t, "schedules", "remove", "digest", "ada", "--tenant", "globex").Want(t, 1, "no such schedule")
 		site.Run(t, "schedules", "remove", "digest", "ada", "--tenant", "acme").Want(t, 0, "Changed: 1")

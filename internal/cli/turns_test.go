@@ -1,6 +1,8 @@
 package cli_test
 
 import (
+	"context"
+	"errors"
 	"strings"
 	"testing"
 	"unicode"
@@ -51,6 +53,61 @@ func TestTurnsAreShownAndChanged(t *testing.T) {
 		testkit.Equal(t, "rows", tr.ActionsBy(t, writegate.User("eve")), []string{"writegate.turn.retry", "writegate.turn.sent", "writegate.turn.resend"})
 		site.Run(t, "audit", "--resource", "turn:"+cancelled, "--since", "1h").Want(t, 0, "cli:", "obsolete")
 		site.Run(t, "audit", "--since", "soon").Want(t, 1, "since must be a time")
+	})
+}
+
+func TestAnAgentsBranchesChildrenAndAbortAreShown(t *testing.T) {
+	demotest.EachStore(t, func(t *testing.T, site *demotest.Site) {
+		tr := inTrouble(t, site)
+		lost := writegate.Effect[int]{Send: func(context.Context, writegate.Attempt) (int, error) { return 0, errors.New("lost") }}
+		helper, err := writegate.DefineTurn(tr.Gate, writegate.TurnSpec[int, int]{Name: "helper", Run: func(ctx context.Context, turn *writegate.Turn, _ int) (int, error) {
+			return writegate.Step(ctx, turn, "think", func(ctx context.Context) (int, error) { <-ctx.Done(); return 0, ctx.Err() })
+		}})
+		testkit.Must(t, err)
+		agent, err := writegate.DefineTurn(tr.Gate, writegate.TurnSpec[int, int]{
+			Name: "agent",
+			Run: func(ctx context.Context, turn *writegate.Turn, _ int) (int, error) {
+				_, _ = helper.Spawn(ctx, turn, "spawn", 0, writegate.StartOptions{Priority: 7})
+				_, _ = writegate.Each(ctx, turn, "tools", []int{0, 1}, 0, func(ctx context.Context, turn *writegate.Turn, _ int) (int, error) {
+					return writegate.Perform(ctx, turn, "call", lost)
+				})
+				return 0, writegate.Permanent(errors.New("no answer"))
+			},
+			OnAbort: func(context.Context, *writegate.Turn, int, error) error {
+				return writegate.Permanent(errors.New("no refund"))
+			},
+		})
+		testkit.Must(t, err)
+		say, err := writegate.Define(tr.Gate, writegate.Spec[struct{}, string]{
+			Name: "say", Authorize: writegate.Anyone[struct{}], Timeout: testkit.Patience,
+			Execute: func(ctx context.Context, c *writegate.Call, _ struct{}) (string, error) {
+				return agent.Deliver(ctx, c, "room 1", 0)
+			},
+		})
+		testkit.Must(t, err)
+		said, err := say.Do(t.Context(), writegate.Request{Actor: writegate.User("ada"), Tenant: "acme"}, struct{}{})
+		testkit.Must(t, err)
+		id := said.Value
+
+		tr.Await(t, id, writegate.TurnInDoubt)
+		site.Run(t, "turns", "show", id).Want(t, 0, "Conversation: room 1", `--step with one of ["tools[0]/call" "tools[1]/call"]`)
+		var child []operator.Turn
+		testkit.Eventually(t, "the child's step shows", func() bool {
+			child, _, _ = operator.New(tr.Gate).ListTurns(t.Context(), operator.TurnQuery{TurnFilter: operator.TurnFilter{Tenant: "acme", Name: "helper"}})
+			return len(child) == 1 && child[0].RunningStep != ""
+		})
+		site.Run(t, "turns", "show", child[0].ID).Want(t, 0, "think (for ", "Parent: "+id, "Priority: 7")
+
+		site.Run(t, "turns", "resolve", "sent", id, "--step", "tools[1]/call", "--result", `"no number"`).Want(t, 0)
+		tr.Await(t, id, writegate.TurnParked)
+		site.Run(t, "turns", "show", id).Want(t, 0, `cannot use the result of ["tools[1]/call"]`, `--step with one of ["tools[0]/call"]`)
+		site.Run(t, "turns", "resolve", "skip", id, "--step", "tools[0]/call").Want(t, 0)
+		site.Run(t, "turns", "resolve", "sent", id, "--step", "tools[1]/call", "--result", "2").Want(t, 0)
+		tr.Await(t, id, writegate.TurnParked)
+		site.Run(t, "turns", "show", id).Want(t, 0, "parked (aborting)", "no refund", "Aborting: failed", "Cause: no answer")
+		site.Run(t, "turns", "cancel", id).Want(t, 0, "Changed: 1")
+		tr.Await(t, id, writegate.TurnFailed)
+		tr.Await(t, child[0].ID, writegate.TurnCancelled)
 	})
 }
 

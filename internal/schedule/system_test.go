@@ -8,6 +8,7 @@ import (
 	wg "github.com/writegate/writegate"
 	"github.com/writegate/writegate/gatetest"
 	"github.com/writegate/writegate/internal/testkit"
+	"github.com/writegate/writegate/operator"
 )
 
 // countNotes is a turn that reads all tenants' rows.
@@ -146,5 +147,77 @@ func TestStartInCommitsWithSystemMode(t *testing.T) {
 		k.Drain()
 		testkit.Equal(t, "turns", got, []string{"first", "second", "third"})
 		testkit.Equal(t, "in the tenant", s.Count(t, s.Table("turns")+` WHERE tenant = 'acme'`), 3)
+	})
+}
+
+func TestSystemStepGoesByItsPathInBranchesAndOnAbort(t *testing.T) {
+	eachKit(t, func(t *testing.T, s testkit.Site, k *gatetest.Kit) {
+		var aborts int
+		var j job
+		j = define(k.Gate, spec{
+			Schedule: &hourly,
+			Run: func(c ctx, turn *wg.Turn, in string) (string, error) {
+				if _, err := wg.Each(c, turn, "parts", []string{"a", "b"}, 0, countNotes); err != nil {
+					return "", err
+				}
+				child, _ := j.Spawn(c, turn, "spawn", "child", wg.StartOptions{})
+				return j.Join(c, turn, "join", child)
+			},
+			OnAbort: func(c ctx, turn *wg.Turn, in string, _ error) error {
+				if in == "child" {
+					return nil
+				}
+				_, _ = countNotes(c, turn, in)
+				err := wg.Sleep(c, turn, "rest", 150*time.Minute)
+				if err == nil {
+					aborts++
+				}
+				return err
+			},
+		})
+		k.Advance(time.Hour)
+		desk := operator.New(k.Gate)
+		child := must(desk.ShowTurn(t.Context(), operator.TurnFilter{AllTenants: true, ID: parkedTurn(t, desk)}))
+		testkit.Equal(t, "where the child parks", child.Step, "parts[0]/count")
+
+		testkit.Must(t, j.Cancel(t.Context(), "", child.Parent))
+		k.Advance(160 * time.Minute)
+		testkit.Equal(t, "OnAborts, missed ticks and cancelled turns",
+			[]int{aborts, int(list(k.Gate)[0].Missed), s.Count(t, s.Table("turns")+` WHERE state = 'cancelled'`)}, []int{1, 2, 2})
+		for _, path := range []string{"parts[0]/count", "parts[1]/count", "abort/count"} {
+			testkit.Equal(t, "audit rows of "+path, s.Count(t, s.Table("audit")+` WHERE action = 'writegate.system' AND changes LIKE '%"`+path+`"%'`), 1)
+		}
+	})
+}
+
+func parkedTurn(t *testing.T, desk *operator.Desk) string {
+	t.Helper()
+	parked, _, err := desk.ListTurns(t.Context(), operator.TurnQuery{TurnFilter: operator.TurnFilter{AllTenants: true, States: []wg.TurnState{wg.TurnParked}}})
+	testkit.Must(t, err)
+	testkit.Equal(t, "parked turns", len(parked), 1)
+	return parked[0].ID
+}
+
+func TestStartInRenewsAndSharesTheFateOfASavepoint(t *testing.T) {
+	eachKit(t, func(t *testing.T, _ testkit.Site, k *gatetest.Kit) {
+		var got []string
+		j := define(k.Gate, spec{Name: "digest", Run: func(_ ctx, _ *wg.Turn, in string) (string, error) { got = append(got, in); return "", nil }})
+		plain, renew := wg.StartOptions{OrderKey: "o"}, wg.StartOptions{OrderKey: "o", StartKey: "once", Renew: true}
+		dead := must(j.StartAlone(t.Context(), "acme", "dead", renew))
+		testkit.Must(t, j.Cancel(t.Context(), "acme", dead))
+		define(k.Gate, spec{Schedule: &hourly, Run: func(c ctx, turn *wg.Turn, _ string) (string, error) {
+			return wg.SystemStep(c, turn, "fan out", func(c ctx, db wg.DB) (string, error) {
+				must(j.StartIn(c, db, "acme", "first", plain))
+				_ = db.(*wg.Call).Savepoint(c, func(c ctx) error {
+					must(j.StartIn(c, db, "acme", "never", plain))
+					must(j.StartIn(c, db, "acme", "never", renew))
+					return errors.New("undo")
+				})
+				must(j.StartIn(c, db, "acme", "renewed", renew))
+				return j.StartIn(c, db, "acme", "last", plain)
+			})
+		}})
+		k.Advance(time.Hour)
+		testkit.Equal(t, "turns", got, []string{"first", "renewed", "last"})
 	})
 }

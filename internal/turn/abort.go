@@ -105,6 +105,8 @@ func (r *Run) Recorded(path string, into any) (bool, error) {
 	switch s := r.before[path]; {
 	case s == nil:
 		return false, nil
+	case s.Kind == store.EachStep:
+		return false, r.misuse("", fmt.Errorf("the Each %q records no result; ask Recorded for a branch's step, such as %q", path, path+"[0]/call"))
 	case doubtful(s):
 		return false, r.end(store.Release{State: store.TurnInDoubt, Step: s.Name},
 			fmt.Errorf("OnAbort asks about effect %q, whose %w", path, ledger(s.Attempts).doubt()))

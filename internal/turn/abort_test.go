@@ -302,3 +302,14 @@ func TestADeadStartKeyWarnsUnlessItIsRenewed(t *testing.T) {
 		testkit.Equal(t, "warnings", strings.Count(log.String(), "set Renew"), 2)
 	})
 }
+
+func TestRecordedRefusesAnEachAndNamesThePathToUse(t *testing.T) {
+	t.Parallel()
+	onAbort := func(_ ctx, turn *wg.Turn, _ string, _ error) error {
+		_, _, err := wg.Recorded[any](turn, "tools")
+		return err
+	}
+	n := newNode(t, testkit.SQLite(t), setup{spec: spec{OnAbort: onAbort}},
+		branches(1, 0, func(ctx, *wg.Turn, int) (string, error) { return "", wg.Permanent(errBounce) }))
+	n.parks(n.start(""), "code", "tools[0]/call")
+}

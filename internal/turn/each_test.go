@@ -137,6 +137,35 @@ func TestASignalForABranchIsNotLostWhileTheTurnRuns(t *testing.T) {
 	})
 }
 
+func TestAnApprovalDoesNotWaitForALongStepInAChild(t *testing.T) {
+	testkit.Each(t, func(t *testing.T, s testkit.Site) {
+		long := newBarrier(t)
+		var n *node
+		tools := branches(2, 0, func(c ctx, turn *wg.Turn, i int) (string, error) {
+			if i == 0 {
+				child, _ := n.job.Spawn(c, turn, "spawn", "child", wg.StartOptions{})
+				return n.job.Join(c, turn, "join", child)
+			}
+			_, _, _ = wg.Await[bool](c, turn, "approve", 0)
+			return new(journal).step(c, turn, "approved")
+		})
+		n = newNode(t, s, setup{idle: true}, func(c ctx, turn *wg.Turn, in string) (string, error) {
+			if in == "child" {
+				return wg.Step(c, turn, "work", func(ctx) (string, error) { long.hold(); return "worked", nil })
+			}
+			return tools(c, turn, in)
+		})
+		n.work()
+		id := n.start("")
+		long.wait(t)
+		n.reaches(id, wg.TurnWaiting)
+		n.signal(id, "approve", true)
+		testkit.Eventually(t, "the branch goes on", func() bool { return n.stepState(id, "tools[1]/approved") == "done" })
+		long.open()
+		n.yields(id, "worked approved")
+	})
+}
+
 func TestBranchesBehindPgBouncer(t *testing.T) {
 	t.Parallel()
 	var j journal
@@ -156,9 +185,10 @@ func TestEachDoubtOfABranchIsResolvedWhileOthersGoOn(t *testing.T) {
 	testkit.Each(t, func(t *testing.T, s testkit.Site) {
 		var sends [3]journal
 		n := newNode(t, s, setup{}, branches(5, 1, func(c ctx, turn *wg.Turn, i int) (string, error) {
-			if i == 3 {
+			switch i {
+			case 3:
 				return "slept", wg.Sleep(c, turn, "rest", 200*time.Millisecond)
-			} else if i == 4 {
+			case 4:
 				answer, _, err := wg.Await[string](c, turn, "go", 0)
 				return answer, err
 			}

@@ -73,9 +73,9 @@ type Run struct {
 	ahead   []*store.Step
 	outside func() []*store.Step
 
-	// current is the step in progress, and lastCall the number of its code's call.
+	// current is the step in progress, and currentCall the number of its code's call, while that runs.
 	current, currentKind string
-	lastCall             int
+	currentCall          int
 	progressed           bool
 	now                  *moment
 	// ending, once set, is how the scope ends, whatever its code does with the error.
@@ -92,11 +92,11 @@ func (r *Run) Path(name string) string { return store.Readable(r.prefix + name) 
 func (r *Run) Fence() store.Fence { return r.turn.Fence }
 
 // Current returns the step in progress, or "". Each time that a step's code starts, on
-// any node, run is greater or else call is.
+// any node, run is greater or else call is. call is zero unless that code is running.
 func (r *Run) Current() (step string, run, call int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return store.Readable(r.current), r.turn.Runs, r.lastCall
+	return store.Readable(r.current), r.turn.Runs, r.currentCall
 }
 
 // Begin is the first call of a program. It decodes the turn's input, or ends the run.

@@ -21,6 +21,10 @@ type activity struct {
 
 // watch notes that the current step's code is running, until done is called.
 func (r *Run) watch() (done func()) {
+	r.mu.Lock()
+	r.calls++
+	r.currentCall = r.calls
+	r.mu.Unlock()
 	step, _, _ := r.Current()
 	a, c := &activity{step, time.Now()}, r.claim
 	c.mu.Lock()
@@ -28,8 +32,11 @@ func (r *Run) watch() (done func()) {
 	c.active[a] = struct{}{}
 	return func() {
 		c.mu.Lock()
-		defer c.mu.Unlock()
 		delete(c.active, a)
+		c.mu.Unlock()
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.currentCall = 0
 	}
 }
 

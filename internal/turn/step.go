@@ -270,10 +270,6 @@ func (r *Run) call(ctx context.Context, timeout time.Duration, fn func(context.C
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	defer context.AfterFunc(r.ctx, cancel)()
-	r.mu.Lock()
-	r.calls++
-	r.lastCall = r.calls
-	r.mu.Unlock()
 	defer r.watch()()
 	ctx, end := r.beginTrace(ctx, trace.Step)
 	err := task.Call(func() error { return fn(ctx) })

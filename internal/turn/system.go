@@ -7,4 +7,4 @@ import "github.com/writegate/writegate/internal/store"
 func (r *Run) Origin() (store.Definition, string) { return r.program.Definition, r.turn.Input }
 
 // Forbid parks the turn at a step that it may not take.
-func (r *Run) Forbid(step string, cause error) error { return r.misuse(step, cause) }
+func (r *Run) Forbid(name string, cause error) error { return r.misuse(r.prefix+name, cause) }
