@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -88,6 +89,70 @@ func TestACancelReachesEveryDescendantDownToTheLimit(t *testing.T) {
 		endAsReleased(t, s, id, store.TurnCancelled)
 		testkit.Eventually(t, "all are cancelled", func() bool { return count("state = 'cancelled' AND expires_at IS NOT NULL") == store.MaxAncestors+1 })
 	})
+}
+
+// cousins starts a turn with the children "a" and "b", whose own children share an order key.
+func cousins(t *testing.T, s testkit.Site) (n *node, root, b, childOfB string) {
+	n = newNode(t, s, setup{idle: true}, func(c ctx, turn *wg.Turn, in string) (string, error) {
+		for _, child := range map[string][]string{"root": {"a", "b"}, "a": {"shared"}, "b": {"shared"}}[in] {
+			_, _ = n.job.Spawn(c, turn, child, child, wg.StartOptions{OrderKey: child})
+		}
+		_, _, err := wg.Await[bool](c, turn, "go", 0)
+		return "", err
+	})
+	n.work()
+	root = n.start("root")
+	testkit.Eventually(t, "all rest", func() bool { return s.Count(t, "writegate.turns WHERE state = 'waiting' OR lane = 'behind'") == 5 })
+	b = testkit.Value[string](t, s, `SELECT id::text FROM writegate.turns WHERE order_key = 'b'`)
+	return n, root, b, n.childOf(b)
+}
+
+// against runs first and then second in one action, and between them waits until rival is blocked.
+func (n *node) against(s testkit.Site, rival func() error, first, second func(ctx, *wg.Call) error) {
+	n.t.Helper()
+	done := make(chan error, 1)
+	begin := sync.OnceFunc(func() {
+		go func() { done <- rival() }()
+		testkit.Eventually(n.t, "the rival waits", func() bool {
+			return s.Count(n.t, "pg_locks WHERE NOT granted AND pid IN (SELECT pid FROM pg_stat_activity WHERE datname = current_database())") > 0
+		})
+	})
+	testkit.Must(n.t, n.do(func(c ctx, call *wg.Call) error {
+		if err := first(c, call); err != nil {
+			return err
+		}
+		begin()
+		return second(c, call)
+	}))
+	testkit.Must(n.t, testkit.Receive(n.t, "the rival to return", done))
+}
+
+func TestACancelWaitsForAFinishingCousinWithoutItsOrderKey(t *testing.T) {
+	t.Parallel()
+	s := testkit.Postgres(t)
+	n, root, b, childOfB := cousins(t, s)
+	// Through the store, which does not try again after a deadlock.
+	cancel := store.TurnChange{Tenant: acme, Turn: root, Op: store.OpCancel, Audit: store.Audit{Actor: store.System(), Outcome: "committed"}}
+	n.against(s, func() error { return n.store.ChangeTurn(t.Context(), cancel) },
+		func(c ctx, call *wg.Call) error { return call.SignalTurn(c, b, "lock", true) },
+		func(c ctx, call *wg.Call) error { return n.job.CancelIn(c, call, childOfB) })
+	testkit.Equal(t, "cancelled turns", s.Count(t, "writegate.turns WHERE state = 'cancelled'"), 5)
+}
+
+func TestACancelIsTriedAgainAfterADeadlockWithAnAction(t *testing.T) {
+	t.Parallel()
+	s := testkit.Postgres(t)
+	n, root, b, _ := cousins(t, s)
+	signal := func(c ctx, call *wg.Call, id string) error {
+		if err := call.SignalTurn(c, id, "lock", true); !errors.Is(err, wg.ErrTurnState) {
+			return err
+		}
+		return nil // It was the action that had to try again.
+	}
+	n.against(s, func() error { return n.job.Cancel(t.Context(), acme, root) },
+		func(c ctx, call *wg.Call) error { return signal(c, call, b) },
+		func(c ctx, call *wg.Call) error { return signal(c, call, root) })
+	testkit.Equal(t, "cancelled turns", s.Count(t, "writegate.turns WHERE state = 'cancelled'"), 5)
 }
 
 func TestAChildOutlivesADoneParentAndIsKeptForALiveOne(t *testing.T) {

@@ -3,6 +3,7 @@ package turn
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"strings"
@@ -56,7 +57,12 @@ func (e *Engine) Change(ctx context.Context, t store.Turn, o Order) error {
 		c.Op = store.OpAbandon
 	}
 	defer e.Wake()
-	return e.Store.ChangeTurn(ctx, c)
+	// A cancel locks a whole family, and an action may be locking its turns in any order.
+	for try := 1; ; try++ {
+		if err := e.Store.ChangeTurn(ctx, c); !errors.Is(err, store.ErrConflict) || try == conflictTries {
+			return err
+		}
+	}
 }
 
 // CancelIn is Change for a cancel in a transaction. It needs only the turn's tenant, name and id.

@@ -45,10 +45,37 @@ BEGIN
 	END IF;
 END $$;
 
+-- lock_descendants takes the parents among a locked turn's descendants, and then all their
+-- order locks, sorted. Taken child by child, an order lock would be held while waiting for the
+-- parent of a cousin that is finishing, and that waits for the same order lock.
+CREATE FUNCTION @schema@.lock_descendants(p_tenant text, p_turn uuid) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+	parents uuid[] := ARRAY[p_turn];
+	keys text[] := '{}';
+	i integer := 1;
+	child record;
+BEGIN
+	WHILE i <= cardinality(parents) LOOP
+		FOR child IN SELECT c.* FROM @schema@.turn_links k, LATERAL (
+			SELECT id, order_key FROM @schema@.turns WHERE id = k.turn AND tenant = p_tenant AND finished_at IS NULL AND version > 0 LIMIT 1) c
+			WHERE k.parent = parents[i] AND k.tenant = p_tenant
+		LOOP
+			keys := array_append(keys, child.order_key);
+			IF EXISTS (SELECT FROM @schema@.turn_links WHERE parent = child.id AND tenant = p_tenant) THEN
+				PERFORM @schema@.lock_turn(p_tenant, child.id, false);
+				parents := array_append(parents, child.id);
+			END IF;
+		END LOOP;
+		i := i + 1;
+	END LOOP;
+	PERFORM pg_advisory_xact_lock(@schema@.order_lock(p_tenant, k)) FROM (SELECT DISTINCT k FROM unnest(keys) k WHERE k IS NOT NULL ORDER BY k) sorted;
+END $$;
+
 -- end_turn finishes a turn that is locked for that, or has it begin to abort. A cancelled
 -- run loses the turn but keeps its row in turn_claims, which no action may hold: the renewal
 -- of all its node's claims would wait for it.
-CREATE FUNCTION @schema@.end_turn(p_tenant text, p_turn uuid, p_state text) RETURNS void
+CREATE FUNCTION @schema@.end_turn(p_tenant text, p_turn uuid, p_state text, p_descendant boolean DEFAULT false) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
 	t record;
@@ -61,13 +88,15 @@ BEGIN
 		PERFORM @schema@.finish_turn(p_tenant, p_turn, p_state);
 		RETURN;
 	END IF;
-	-- By order key, so that two parents whose children share keys take them in one order.
+	IF NOT p_descendant THEN
+		PERFORM @schema@.lock_descendants(p_tenant, p_turn);
+	END IF;
 	FOR child IN SELECT c.id FROM @schema@.turn_links k, LATERAL (
-		SELECT id, order_key FROM @schema@.turns WHERE id = k.turn AND tenant = p_tenant AND finished_at IS NULL AND version > 0 LIMIT 1) c
-		WHERE k.parent = p_turn AND k.tenant = p_tenant ORDER BY c.order_key
+		SELECT id FROM @schema@.turns WHERE id = k.turn AND tenant = p_tenant AND finished_at IS NULL AND version > 0 LIMIT 1) c
+		WHERE k.parent = p_turn AND k.tenant = p_tenant
 	LOOP
 		PERFORM @schema@.lock_turn(p_tenant, child, true);
-		PERFORM @schema@.end_turn(p_tenant, child, 'cancelled');
+		PERFORM @schema@.end_turn(p_tenant, child, 'cancelled', true);
 	END LOOP;
 	IF t.claim IS NULL AND NOT (l.has_on_abort AND t.runs > 0) THEN
 		PERFORM @schema@.finish_turn(p_tenant, p_turn, p_state);
@@ -309,4 +338,4 @@ BEGIN
 END $$;
 
 INSERT INTO @schema@.grants SELECT 'FUNCTION', f, '{EXECUTE}'
-FROM unnest('{finish_turn,end_turn,end_cancelled_run,retry_turn,cancel_turn,require_on_abort,claims_held}'::name[]) f;
+FROM unnest('{finish_turn,lock_descendants,end_turn,end_cancelled_run,retry_turn,cancel_turn,require_on_abort,claims_held}'::name[]) f;
