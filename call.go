@@ -133,7 +133,7 @@ type pending struct {
 	outbox, direct, live []store.Event
 	tags                 []string
 	callbacks            []func(context.Context) error
-	signalled            bool
+	signalled, cancelled bool
 	// tenantUsedBy names a method that has written under the tenant, which so cannot change.
 	tenantUsedBy string
 	// bytes is the JSON of the events and the turns' inputs.

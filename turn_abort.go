@@ -32,7 +32,10 @@ func (tt *TurnType[In, Out]) CancelIn(ctx context.Context, db DB, id string) err
 	if err := tt.gate.turns.CancelIn(ctx, tx, target, order); err != nil {
 		return coded(err)
 	}
-	return a.wakeTurns()
+	return a.change(func() error {
+		a.pending.signalled, a.pending.cancelled = true, true
+		return nil
+	})
 }
 
 // Recorded returns, in OnAbort, the result of one of Run's steps. That of a branch goes by

@@ -3,6 +3,7 @@ package writegate
 import (
 	"cmp"
 	"context"
+	"errors"
 
 	"github.com/writegate/writegate/internal/store"
 	"github.com/writegate/writegate/internal/task"
@@ -53,7 +54,11 @@ func (t *Turn) transactIn(ctx context.Context, tx store.Tx, fn func(context.Cont
 	records.Step = step
 	lateCtx, cancel := task.Detach(ctx, 2*storeTimeout)
 	defer cancel()
-	if err := t.commit(lateCtx, tx, records); err != nil {
+	switch err := t.commit(lateCtx, tx, records); {
+	case errors.Is(err, store.ErrOwnershipLost) && p.cancelled:
+		// Recorded only if the rollback has given the claim back.
+		return misuse("a TxStep cannot cancel an ancestor of its turn, since it could not commit then; return a Permanent error")
+	case err != nil:
 		return err
 	}
 	call.announce(ctx, p, 2*storeTimeout)
