@@ -83,6 +83,8 @@ func TestAnIntentFromBeforeTheMigrationIsFound(t *testing.T) {
 	id := n.start("")
 	n.reaches(id, wg.TurnInDoubt)
 	s.Exec(t, "DELETE FROM writegate.turn_effects")
+	// The test's database is a copy of one that may have been migrated long ago.
+	s.Exec(t, "UPDATE writegate.migrations SET applied_at = now()")
 	testkit.Must(t, n.ConfirmEffect(t.Context(), acme, turn.Key(acme, id, "mail").ShortKey, "found"))
 	n.yields(id, "found")
 }
