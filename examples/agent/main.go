@@ -41,7 +41,9 @@ func main() {
 		store = must(postgres.Open(ctx, postgres.Config{OwnerURL: owner, AppURL: os.Getenv("WRITEGATE_DB_APP_URL")}))
 		ddl += `SELECT writegate.protect('accounts', 'tenant'), writegate.protect('messages', 'tenant')`
 	}
-	gate := must(writegate.New(store, writegate.Config{Environment: environment}))
+	listener := must(net.Listen("tcp", cmp.Or(os.Getenv("ADDR"), "127.0.0.1:8080")))
+	baseURL := cmp.Or(os.Getenv("WRITEGATE_BASE_URL"), "http://"+listener.Addr().String()) // Only pages from there may write.
+	gate := must(writegate.New(store, writegate.Config{Environment: environment, Browser: &writegate.Browser{BaseURL: baseURL}}))
 	must(0, gate.System(ctx, "create tables", func(ctx context.Context, db writegate.DB) error {
 		_, err := db.Tx().ExecContext(ctx, ddl)
 		return err
@@ -52,8 +54,7 @@ func main() {
 	hub := must(realtime.NewHub(realtime.Config{}))
 	server := &http.Server{Handler: a.define(gate, hub), ReadTimeout: 10 * time.Second}
 	server.RegisterOnShutdown(hub.Close)
-	listener := must(net.Listen("tcp", cmp.Or(os.Getenv("ADDR"), "127.0.0.1:8080")))
-	log.Printf("open http://%s/", listener.Addr())
+	log.Printf("open %s/", baseURL)
 	running, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	go func() { must(0, gate.Run(ctx)) }()
 	go func() { log.Print(server.Serve(listener)); stop() }()
