@@ -40,7 +40,7 @@ const (
 )
 
 func checks() []check {
-	return []check{
+	return append([]check{
 		{linearizable, checkLinearizable},
 		{onceForKey, checkKeys},
 		{noneLost, checkAcknowledged},
@@ -57,7 +57,7 @@ func checks() []check {
 		{quotaHolds, checkQuota},
 		{coded, checkCodes},
 		{nothingLeft, checkLeaks},
-	}
+	}, agentChecks()...)
 }
 
 // violations has an entry for each check that failed.

@@ -83,6 +83,8 @@ func faults(c *cluster) []fault {
 		{"lose an intent's reply", needsPostgres, at(service.PlainStep, loseReply)},
 		{"deliver an intent late", needsPostgres, at(service.PlainStep, deliverLate)},
 		{"lose the reply to a step's COMMIT", needsPostgres, at(service.ReceiptStep, loseReply)},
+		{"lose the reply to an agent's step", needsPostgres, at(service.AgentStep, loseReply)},
+		{"deliver an agent's step late", needsPostgres, at(service.AgentStep, deliverLate)},
 		{"kill during a send", needsRestart, restarting(func(p *process) bool { return p.killDuringSend(trapLimit) })},
 		{"lose a send", 0, arriving(service.PlainStep, arrival.hangUp)},
 		{"refuse a send", 0, arriving(service.PlainStep, func(a arrival) { a.w.WriteHeader(http.StatusTooManyRequests) })},

@@ -12,8 +12,9 @@ import (
 
 // history is all that the checks know. Its times count from the harness's start.
 type history struct {
-	Writes []write
-	Reads  []read
+	Writes   []write
+	Reads    []read
+	Commands []command
 	browsing
 	received
 	final
@@ -36,6 +37,19 @@ type write struct {
 
 func (w write) acknowledged() bool {
 	return slices.ContainsFunc(w.Attempts, func(a attempt) bool { return a.Code == succeeded })
+}
+
+// command is one action of the agents, with every request that carried it.
+type command struct {
+	Tenant, Verb string
+	Job          service.Job
+	// Turn is the answer.
+	Turn     string
+	Attempts []exchange
+}
+
+func (c command) acknowledged() bool {
+	return slices.ContainsFunc(c.Attempts, func(e exchange) bool { return e.Code == succeeded })
 }
 
 // exchange is one request and its answer.
@@ -125,6 +139,15 @@ type received struct {
 	Deduping, Plain []service.Letter
 	// Deduped counts the repeats that the deduping receiver ignored.
 	Deduped int
+
+	BranchDeduping, BranchPlain []service.Letter
+	Reports                     []report
+}
+
+// report says that a job's long step was running. Its key is the turn.
+type report struct {
+	service.Letter
+	At time.Duration
 }
 
 // final is the database once the faults are over.
@@ -133,7 +156,9 @@ type final struct {
 	Commits                  []service.Commit
 	Settings                 []service.Setting
 	Audit, Receipts, Visited []trace
-	Turns                    []operator.Turn
+	// Turns are the announcements, and Agents all others.
+	Turns, Agents []operator.Turn
+	Journal       []service.Entry
 }
 
 // trace is a row that a commit must leave once.

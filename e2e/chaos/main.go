@@ -16,20 +16,20 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/writegate/writegate/e2e/chaos/agents"
 	"github.com/writegate/writegate/e2e/chaos/service"
 	"github.com/writegate/writegate/internal/testkit/pgtest"
 )
 
 func main() {
 	if os.Getenv(service.Variable) != "" {
-		os.Exit(service.Main(broken))
+		os.Exit(service.Main(agents.Define, broken))
 	}
 	seed := flag.Uint64("seed", uint64(rand.Uint32()), "fixes the schedule of faults")
 	duration := flag.Duration("duration", time.Minute, "how long the faults go on")
 	release := flag.String("release-node", "", "checks an upgrade instead, from this build of e2e/upgrade")
-	next := flag.String("next-node", "", "the build of e2e/upgrade to upgrade to")
 	flag.Parse()
-	if flag.NArg() > 0 || *duration <= 0 || (*release == "") != (*next == "") {
+	if flag.NArg() > 0 || *duration <= 0 {
 		fmt.Fprintln(os.Stderr, "usage: scripts/chaos [--seed N] [--duration D], where D is positive, such as 30m")
 		os.Exit(2)
 	}
@@ -39,7 +39,7 @@ func main() {
 	context.AfterFunc(interrupted, func() { h.Fatal("interrupted") })
 	var passed bool
 	if *release != "" {
-		passed = checkUpgrade(h, *seed, *release, *next)
+		passed = checkUpgrade(h, *seed, *release)
 	} else {
 		passed = checkFaults(h, *seed, *duration)
 	}

@@ -26,6 +26,11 @@ func breakages() []breakage {
 		{completion, 1, retryAfterKill, []string{onceForKey}},
 		{intent, 1, resumeAfterKill, []string{effectsOnce}},
 		{standbyWait, 1, nil, []string{noneLost, emittedOnce, revocationsHold}},
+		{taking, 1, receiveUnread, []string{messagesOnce}},
+		{branchPaths, 1, replayBranches, []string{branchesOnce}},
+		{childLink, 1, outliveParent, []string{childrenOnce}},
+		{aborting, 1, cancelAfterCharge, []string{abortsOnce}},
+		{tickWait, 1, holdTick, []string{ticksOnce}},
 	}
 }
 

@@ -28,21 +28,32 @@ func (a arrival) hangUp() {
 	}
 }
 
-// startReceivers returns the URL of the sink, the two receivers of effects and the hold point.
+// startReceivers returns the URL of the sink, the two receivers of effects, that of reports and the hold point.
 func (s *site) startReceivers() string {
 	seen := map[string]bool{}
 	mux := http.NewServeMux()
 	receive(s, mux, service.Sink, func(h *history, m writegate.Message) { h.Events = append(h.Events, m) })
-	receive(s, mux, service.PlainStep, func(h *history, l service.Letter) { h.Plain = append(h.Plain, l) })
+	receive(s, mux, service.PlainStep, func(h *history, l service.Letter) { file(l, &h.Plain, &h.BranchPlain) })
 	receive(s, mux, service.DedupingStep, func(h *history, l service.Letter) {
 		if seen[l.Key] {
 			h.Deduped++
 			return
 		}
-		seen[l.Key], h.Deduping = true, append(h.Deduping, l)
+		seen[l.Key] = true
+		file(l, &h.Deduping, &h.BranchDeduping)
 	})
+	receive(s, mux, service.WorkReport, func(h *history, l service.Letter) { h.Reports = append(h.Reports, report{l, s.h.now()}) })
 	receive(s, mux, service.HoldPoint, func(*history, service.Letter) {})
 	return httptest.NewServer(mux).URL
+}
+
+// file keeps the branches' effects apart. They share the receivers, and so their faults.
+func file(l service.Letter, announcements, branches *[]service.Letter) {
+	if l.Branch {
+		*branches = append(*branches, l)
+	} else {
+		*announcements = append(*announcements, l)
+	}
 }
 
 func receive[T any](s *site, mux *http.ServeMux, name string, keep func(*history, T)) {

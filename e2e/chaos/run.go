@@ -35,6 +35,7 @@ func runFaults(h *harness, seed uint64, duration time.Duration) bool {
 	for i, client := range slices.Concat(
 		slices.Repeat([]func(context.Context, *rand.Rand){pg.client}, 6),
 		[]func(context.Context, *rand.Rand){lite.client, lite.client, pg.browser, pg.browser, lite.browser},
+		[]func(context.Context, *rand.Rand){pg.agentClient, pg.agentClient, lite.agentClient, pg.scheduleClient, lite.scheduleClient},
 	) {
 		clients.Go(func() { client(ctx, rand.New(rand.NewPCG(seed, uint64(i+1)))) })
 	}

@@ -142,11 +142,9 @@ func (s *site) gather() history {
 		f.Audit = rows(s, "SELECT tenant, request_id FROM "+s.auditTable+" WHERE code = '' AND action LIKE 'setting.%'", (*trace).Fields)
 		f.Receipts = rows(s, "SELECT * FROM receipts", (*trace).Fields)
 		f.Visited = rows(s, "SELECT * FROM visits", (*trace).Fields)
-		var turns []operator.Turn
-		if !service.Eventually(patience, func() bool { return s.inspect(0, "/turns", &turns) }) {
-			s.h.Fatalf("%s: the turns cannot be listed", s.name)
-		}
-		s.note(func(h *history) { f.Turns, got = turns, h.received })
+		turns := groupBy(s.allTurns(), func(t operator.Turn) bool { return t.Name == service.AnnounceTurn })
+		f.Turns, f.Agents, f.Journal = turns[true], turns[false], s.journal()
+		s.note(func(h *history) { got = h.received })
 		f.Commits = rows(s, "SELECT * FROM commits", (*service.Commit).Fields)
 	}
 	s.mu.Lock()
@@ -154,6 +152,13 @@ func (s *site) gather() history {
 	h := s.history
 	h.final, h.received = f, got
 	return h
+}
+
+func (s *site) allTurns() (turns []operator.Turn) {
+	if !service.Eventually(patience, func() bool { return s.inspect(0, "/turns", &turns) }) {
+		s.h.Fatalf("%s: the turns cannot be listed", s.name)
+	}
+	return turns
 }
 
 func rows[T any](s *site, text string, fields func(*T) []any) []T {

@@ -51,13 +51,16 @@ func (h *history) exchanges() (all []exchange) {
 	for _, r := range h.Reads {
 		all = append(all, r.exchange)
 	}
+	for _, c := range h.Commands {
+		all = append(all, c.Attempts...)
+	}
 	return all
 }
 
 // work is known before the history is gathered.
 func (h *history) work() []count {
 	attempts := h.attempts()
-	return []count{
+	return append([]count{
 		{"acknowledged writes", countIf(h.Writes, write.acknowledged), 50},
 		{"replays", countIf(attempts, func(a attempt) bool { return a.Replayed }), 2},
 		{"reads", countIf(h.Reads, func(r read) bool { return r.Code == succeeded }), 50},
@@ -70,7 +73,7 @@ func (h *history) work() []count {
 		{"calls over a rate limit refused", countIf(h.Limited, func(c limitedCall) bool { return c.Code == writegate.CodeRateLimited }), 3},
 		{"recoveries timed", len(h.Recoveries), 1},
 		{"faults", len(h.Faults), 1},
-	}
+	}, h.agentWork()...)
 }
 
 // judge ends a site's run, prints its summary, and reports whether all checks passed.
@@ -92,6 +95,8 @@ func (s *site) judge(checks []check, work func(*history) []count) bool {
 	line(h.Deduped, "repeats that the deduping receiver ignored")
 	line(countIf(h.Turns, func(t operator.Turn) bool { return t.State == writegate.TurnDone }), "turns done")
 	line(countIf(h.Turns, func(t operator.Turn) bool { return t.State == writegate.TurnInDoubt }), "turns in doubt")
+	line(len(h.Agents), "turns of agents")
+	line(countIf(h.Agents, stopped), "of them failed or cancelled")
 	line(h.Shutdowns, "shutdowns that looked for leaks")
 	byCode := groupBy(h.attempts(), func(a attempt) writegate.Code { return a.Code })
 	for _, code := range slices.Sorted(maps.Keys(byCode)) {

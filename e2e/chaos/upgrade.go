@@ -39,8 +39,8 @@ var errMaybeStarved = errors.New("unless a node was starved")
 const stepRounds = 5
 
 // checkUpgrade reports whether the programs kept the promises together, on both stores.
-func checkUpgrade(h *harness, seed uint64, release, next string) bool {
-	programs, c := []string{oldNode: release, newNode: next}, service.Config{Timeout: 10 * service.ClaimLife}
+func checkUpgrade(h *harness, seed uint64, release string) bool {
+	programs, c := []string{oldNode: release, newNode: h.copies(1)[0]}, service.Config{Timeout: 10 * service.ClaimLife}
 	sites := []*site{postgresSite(h, "PostgreSQL", pgtest.StartServer(h).NewDB(h), programs, c), sqliteSite(h, programs, c)}
 	passed := make([]bool, len(sites))
 	var running sync.WaitGroup
@@ -74,7 +74,9 @@ func (u *upgrade) steps() []step {
 		}
 		add("a key, a lease, turns and events pass on after a kill", u.handOver)
 	}
-	return append(steps, step{"both nodes replay every result", u.replayAll})
+	return append(steps,
+		step{"the old node passes on messages, wakes a parent and leaves OnAbort to the new one", u.endAgentsOnOld},
+		step{"both nodes replay every result", u.replayAll})
 }
 
 func (u *upgrade) run() bool {
@@ -102,9 +104,6 @@ func (u *upgrade) wrongAnswers() (err error) {
 	})
 	return err
 }
-
-// newTenant keeps a step's settings, events and turns apart from those of the others.
-func (u *upgrade) newTenant() string { return fmt.Sprint("tenant-", u.serial.Add(1)) }
 
 // commit returns what a write committed on the node.
 func (u *upgrade) commit(w write, node int) (service.Commit, error) {

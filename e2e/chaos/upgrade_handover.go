@@ -126,17 +126,23 @@ func (u *upgrade) approve(node int, c service.Commit) error {
 func (u *upgrade) awaitTurn(node int, c service.Commit, states ...writegate.TurnState) (writegate.TurnState, error) {
 	var turn operator.Turn
 	service.Eventually(patience, func() bool {
-		var turns []operator.Turn
-		u.inspect(node, "/turns", &turns)
-		if i := slices.IndexFunc(turns, func(t operator.Turn) bool { return t.ID == c.Turn }); i >= 0 {
-			turn = turns[i]
-		}
+		turn = u.listed(node, c.Turn)
 		return slices.Contains(states, turn.State) || turn.State == writegate.TurnParked || turn.State == writegate.TurnFailed
 	})
 	if !slices.Contains(states, turn.State) {
 		return "", fmt.Errorf("the %s node lists the turn of %s not as %v, but as %+v", version(node), c.Request, states, turn)
 	}
 	return turn.State, nil
+}
+
+// listed returns the zero value if the node does not list the turn.
+func (u *upgrade) listed(node int, id string) (turn operator.Turn) {
+	var turns []operator.Turn
+	u.inspect(node, "/turns", &turns)
+	if i := slices.IndexFunc(turns, func(t operator.Turn) bool { return t.ID == id }); i >= 0 {
+		turn = turns[i]
+	}
+	return turn
 }
 
 func (u *upgrade) sentPlain(c service.Commit, node int) (sent bool) {

@@ -1,5 +1,5 @@
-// Command upgrade is one node of scripts/check-upgrade, which builds it against a
-// release and against the working tree. The harness that drives it is e2e/chaos.
+// Command upgrade is the old node of scripts/check-upgrade, which builds it against a
+// release. e2e/chaos drives it, and is itself the new node.
 package main
 
 import (
@@ -8,4 +8,4 @@ import (
 	"github.com/writegate/writegate/e2e/chaos/service"
 )
 
-func main() { os.Exit(service.Main(nil)) }
+func main() { os.Exit(service.Main(service.ReleasedAgents, nil)) }

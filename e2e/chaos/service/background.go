@@ -27,7 +27,12 @@ const Sink = "sink"
 type Letter struct {
 	Tenant, Key, Request string
 	Node                 int
+	// Branch says that a branch of an agent sent it.
+	Branch bool
 }
+
+// AnnounceTurn is the turn that a write starts.
+const AnnounceTurn = "announce"
 
 const approvalSignal = "approval"
 
@@ -59,7 +64,7 @@ func (s *service) effect(t *writegate.Turn, receiver, request string, window tim
 	return writegate.Effect[bool]{
 		DedupeWindow: window, Timeout: s.config.Timeout,
 		Send: func(ctx context.Context, a writegate.Attempt) (bool, error) {
-			return true, s.post(ctx, receiver, Letter{t.Tenant(), a.Key, request, s.config.Index})
+			return true, s.post(ctx, receiver, Letter{Tenant: t.Tenant(), Key: a.Key, Request: request, Node: s.config.Index})
 		},
 	}
 }

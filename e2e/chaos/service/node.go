@@ -57,7 +57,7 @@ type Breaker func(s writegate.Store, breakage string) writegate.Store
 // Main does the task in Variable, and returns the exit status. To serve, it prints its
 // address, goes on until SIGTERM, and returns 0 if it then has leaked nothing.
 // broken may be nil if no Breakage is set.
-func Main(broken Breaker) int {
+func Main(agents Agents, broken Breaker) int {
 	go func() {
 		// The harness holds the other end, so no node outlives it.
 		_, _ = io.Copy(io.Discard, os.Stdin)
@@ -66,7 +66,7 @@ func Main(broken Breaker) int {
 	var c Config
 	err := json.Unmarshal([]byte(os.Getenv(Variable)), &c)
 	if err == nil && c.Task == Serve {
-		err = serveAndAccount(c, broken)
+		err = serveAndAccount(c, agents, broken)
 	} else if err == nil {
 		err = c.migrate()
 	}
@@ -81,7 +81,7 @@ func Main(broken Breaker) int {
 
 func logGoroutines() error { return pprof.Lookup("goroutine").WriteTo(os.Stderr, 1) }
 
-func serveAndAccount(c Config, broken Breaker) error {
+func serveAndAccount(c Config, agents Agents, broken Breaker) error {
 	stop := make(chan os.Signal, 1)
 	signal.Notify(stop, syscall.SIGTERM)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
@@ -90,7 +90,7 @@ func serveAndAccount(c Config, broken Breaker) error {
 	}
 	// The listener has made the runtime open its own files, and will itself be closed.
 	goroutines, files := runtime.NumGoroutine(), openFiles()-1
-	if err := serve(c, broken, listener, stop); err != nil {
+	if err := serve(c, agents, broken, listener, stop); err != nil {
 		return err
 	}
 	if !Eventually(patience/4, func() bool { return runtime.NumGoroutine() <= goroutines && openFiles() <= files }) {
@@ -130,9 +130,10 @@ func (c Config) migrate() error {
 	if c.Task != Install {
 		return nil
 	}
-	setUp := tables
+	setUp := tables + fmt.Sprintf(journal, "integer")
 	if c.Path == "" {
-		for _, table := range []string{"settings", "commits", "receipts", "visits"} {
+		setUp = tables + fmt.Sprintf(journal, "bigint GENERATED ALWAYS AS IDENTITY")
+		for _, table := range []string{"settings", "commits", "receipts", "visits", "journal"} {
 			setUp += postgres.PolicySQL(postgres.Table{Name: table, TenantColumn: "tenant"})
 		}
 	}
@@ -146,7 +147,7 @@ func (c Config) migrate() error {
 	})
 }
 
-func serve(c Config, broken Breaker, listener net.Listener, stop <-chan os.Signal) (err error) {
+func serve(c Config, agents Agents, broken Breaker, listener net.Listener, stop <-chan os.Signal) (err error) {
 	var db store
 	Eventually(patience, func() bool { db, err = c.open(); return err == nil || !c.AwaitStore })
 	if err != nil {
@@ -170,7 +171,7 @@ func serve(c Config, broken Breaker, listener net.Listener, stop <-chan os.Signa
 	if err != nil {
 		return err
 	}
-	mux, err := s.routes()
+	mux, err := s.routes(agents)
 	if err != nil {
 		return err
 	}

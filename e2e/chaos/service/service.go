@@ -85,7 +85,7 @@ type service struct {
 	announce *writegate.TurnType[announcement, bool]
 }
 
-func (s *service) routes() (*http.ServeMux, error) {
+func (s *service) routes(agents Agents) (*http.ServeMux, error) {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /status", answer(s.status))
 	mux.HandleFunc("GET /alive", answer(func(context.Context) (bool, error) { return true, nil }))
@@ -93,13 +93,13 @@ func (s *service) routes() (*http.ServeMux, error) {
 	mux.HandleFunc("GET /turns", answer(s.turns))
 	var err error
 	s.announce, err = writegate.DefineTurn(s.gate, writegate.TurnSpec[announcement, bool]{
-		Name: "announce", Run: s.runAnnouncement,
+		Name: AnnounceTurn, Run: s.runAnnouncement,
 		Attempts: 1000, Crashes: 1000, Backoff: 50 * time.Millisecond, MaxBackoff: time.Second,
 	})
 	for _, guards := range []string{LeaseOnly, RevisionOnly, BothGuards, KeyOnly} {
 		err = errors.Join(err, mount(s.gate, mux, "PUT /settings/"+guards, s.writeSpec(guards)))
 	}
-	return mux, errors.Join(err, s.mountExtras(mux), mount(s.gate, mux, "GET /settings", writegate.Spec[struct{}, []Setting]{
+	return mux, errors.Join(err, s.mountExtras(mux), agents(Host{s.gate, s, mux}), mount(s.gate, mux, "GET /settings", writegate.Spec[struct{}, []Setting]{
 		Name: "setting.list", Timeout: s.config.Timeout, Authorize: writegate.Anyone[struct{}], Execute: s.list,
 		Breaker:     writegate.Breaker[struct{}]{Pause: ClaimLife / 4},
 		Transaction: writegate.Transaction[struct{}, []Setting]{ReadOnly: true},
