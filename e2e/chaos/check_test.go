@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"testing"
 	"time"
@@ -51,6 +52,7 @@ func sound(t *testing.T) *history {
 	h.Limited = append(slices.Repeat([]limitedCall{{at(60, succeeded), "a"}}, service.Quota), limitedCall{at(62, writegate.CodeRateLimited), "a"})
 	h.Recoveries = []recovery{{span: span{0, time.Minute}, Counted: recoveryLimit}}
 	h.Altered = []span{{29, 32}}
+	addSoundAgents(h)
 	return h
 }
 
@@ -95,6 +97,10 @@ func TestWhatAFailoverMayLosePasses(t *testing.T) {
 		"a cookie that came with a failure": func(h *history) {
 			seeLostCookie(h)
 			h.Unreplicated = []span{{50, 51}}
+		},
+		"a step whose claim may have run out": func(h *history) {
+			overlapSteps(h)
+			h.Crashes = []span{{75, 76}}
 		},
 		"the quota of a call under way": func(h *history) { h.Limited[service.Quota].Code, h.Crashes = succeeded, []span{{62, 63}} },
 	} {
@@ -204,6 +210,7 @@ func TestEachCheckNoticesItsViolations(t *testing.T) {
 			"stuck": func(h *history) { h.Drained = false },
 		},
 	}
+	maps.Copy(damage, agentDamage())
 	for _, c := range allChecks() {
 		if len(damage[c.name]) == 0 {
 			t.Errorf("%q is never shown to fail", c.name)
