@@ -158,7 +158,8 @@ func (s unlinkedChild) SpawnTurn(ctx context.Context, r store.StepRecord, child 
 	return err
 }
 
-// forgottenTick does not tell the scheduler of a schedule's last tick.
+// forgottenTick takes out both of the guards that keep ticks apart: it does not tell the
+// scheduler of the last tick, and starts each without its order key.
 type forgottenTick struct{ store.Store }
 
 func (s forgottenTick) DueSchedules(ctx context.Context, a store.DueAsk) ([]store.Schedule, error) {
@@ -167,4 +168,13 @@ func (s forgottenTick) DueSchedules(ctx context.Context, a store.DueAsk) ([]stor
 		due[i].LastState, due[i].LastStarted, due[i].LastEnded = "", 0, 0
 	}
 	return due, err
+}
+
+func (s forgottenTick) MoveSchedules(ctx context.Context, moves []store.ScheduleMove) (int, error) {
+	for _, m := range moves {
+		if m.Tick != nil {
+			m.Tick.OrderKey = ""
+		}
+	}
+	return s.Store.MoveSchedules(ctx, moves)
 }
