@@ -56,6 +56,8 @@ const (
 	// The longer search path lets application SQL call current_tenant().
 	enterSQL = `SELECT pg_backend_pid(), set_config('writegate.tenant', $1::text, true),
 		set_config('search_path', concat_ws(', ', nullif(current_setting('search_path'), ''), '@schema@'), true), ` + hearWarnings
+	// firstStepSQL is begin_step where there is no former worker.
+	firstStepSQL = enterSQL + `, set_config('application_name', $2::text, true)`
 	// idleSQL and tagSQL are set_up where there is nothing to lock, which saves calling PL/pgSQL.
 	idleSQL  = enterSQL + `, set_config('idle_in_transaction_session_timeout', $2::text, true), set_config('client_connection_check_interval', $3::text, true)`
 	tagSQL   = idleSQL + `, set_config('application_name', $4::text, true)`
@@ -122,6 +124,8 @@ func (t *tx) begin(ctx context.Context, first precheck) (wanted bool, err error)
 	}
 	enterAt := p.add(begin) + 1
 	switch idle := idleMillis(o); {
+	case t.step.First:
+		p.text(o.Tenant, "writegate "+t.step.Claim).add(firstStepSQL)
 	case o.Revision == nil && o.Claim.Empty() && idle <= 0:
 		p.text(o.Tenant).add(enterSQL)
 	case o.Revision == nil && o.Claim.Empty():
@@ -136,7 +140,7 @@ func (t *tx) begin(ctx context.Context, first precheck) (wanted bool, err error)
 		}
 		p.number(idle).text(cmp.Or(o.Claim.Tenant, o.Tenant, store.NoTenant)).boolean(first == nil || o.Revision == nil).bytes(o.Revision).add(setUpSQL)
 	}
-	if t.step.Claim != "" {
+	if t.step.Claim != "" && !t.step.First {
 		p.fence(t.step).add(beginStepSQL)
 	}
 	t.addGuard(p)

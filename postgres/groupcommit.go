@@ -10,9 +10,11 @@ import (
 )
 
 // A busy node's turns make many small records, and a transaction costs more than a record.
-// So those that come while one commit is under way share the next. A lone one waits for nothing.
+// So those that come while commits are under way share the next. A lone one waits for nothing.
 const (
-	// groupWait is how long a record waits for the commit before it, which may be held up.
+	// groupsAtOnce lets one group work while the other waits for the disk.
+	groupsAtOnce = 2
+	// groupWait is how long a record waits for the commits before it, which may be held up.
 	groupWait = 5 * time.Millisecond
 	// groupBytes is the size from which a record goes alone.
 	groupBytes = 64 << 10
@@ -64,7 +66,7 @@ func (s *pgStore) record(ctx context.Context, size int, add func(*trip)) (string
 func (g *groups) join(ctx context.Context, r *record) []*record {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.waiting = append(g.waiting, r); g.sending > 0 {
+	if g.waiting = append(g.waiting, r); g.sending >= groupsAtOnce {
 		g.mu.Unlock()
 		patience := time.NewTimer(groupWait)
 		select {

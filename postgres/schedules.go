@@ -156,15 +156,7 @@ func (s *pgStore) IsServiceTick(ctx context.Context, turn string, d store.Defini
 func (s *pgStore) BeginSystemStep(ctx context.Context, f store.Fence) (store.Tx, error) {
 	o := store.SystemMode()
 	o.Repeatable = true
-	tx, err := s.Begin(ctx, o)
-	if err != nil {
-		return nil, err
-	}
-	if _, err := s.ask(ctx, tx, `SELECT @schema@.begin_step(`+fenceParams+`)::text`, fenceArgs(f)...); err != nil {
-		tx.Rollback(ctx)
-		return nil, err
-	}
-	return tx, nil
+	return s.beginStep(ctx, f, o)
 }
 
 // tenantsPerTrip bounds the statements of one round trip of StartTurnsAcross.

@@ -105,6 +105,10 @@ func (s *pgStore) BeginStep(ctx context.Context, f store.Fence) (store.Tx, error
 	if f.Tenant != store.NoTenant {
 		o.Tenant = f.Tenant
 	}
+	return s.beginStep(ctx, f, o)
+}
+
+func (s *pgStore) beginStep(ctx context.Context, f store.Fence, o store.TxOptions) (store.Tx, error) {
 	return s.open(ctx, o, func(t *tx) (bool, error) {
 		t.step = f
 		return t.begin(ctx, nil)

@@ -179,7 +179,11 @@ func (t *Turn) Fields() []any {
 type Signal struct{ Tenant, Turn, Name, Data string }
 
 // Fence identifies a claim on a turn.
-type Fence struct{ Tenant, Turn, Claim string }
+type Fence struct {
+	Tenant, Turn, Claim string
+	// First, if set, says that the turn has had no claim before.
+	First bool
+}
 
 // TurnAsk asks for work.
 type TurnAsk struct {

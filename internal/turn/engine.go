@@ -187,6 +187,7 @@ func (e *Engine) claimTurns(aborted context.Context, after string) (store.TurnCl
 }
 
 func (e *Engine) newRun(w *work, t store.ClaimedTurn, worker limit.Slot, asked time.Time) *Run {
+	t.First = t.Runs == 1
 	c := &claim{Fence: t.Fence, name: t.Name, until: asked.Add(e.ClaimLife), worker: worker, over: make(chan struct{})}
 	c.active = map[*activity]struct{}{}
 	c.held, c.lose = context.WithCancel(w.aborted)

@@ -74,6 +74,34 @@ BEGIN
 	RETURN CASE WHEN FOUND THEN '' ELSE 'stale' END;
 END $$;
 
+-- put_claimed_step is put_step behind the fence. It leaves the caller in the turn's tenant.
+CREATE FUNCTION @schema@.put_claimed_step(p_tenant text, p_turn uuid, p_claim uuid, p_step text[]) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+	ignored text := set_config('writegate.tenant', p_tenant, true);
+BEGIN
+	PERFORM FROM @schema@.turns WHERE id = p_turn AND tenant = p_tenant AND claim = p_claim FOR NO KEY UPDATE;
+	RETURN CASE WHEN FOUND THEN @schema@.put_step(p_tenant, p_turn, p_step) ELSE 'lost' END;
+END $$;
+
+CREATE OR REPLACE FUNCTION @schema@.save_step(p_tenant text, p_turn uuid, p_claim uuid, p_step text[]) RETURNS text
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+	RETURN @schema@.put_claimed_step(p_tenant, p_turn, p_claim, p_step);
+END $$;
+
+-- commit_step raises, so that the COMMIT behind it fails.
+CREATE OR REPLACE FUNCTION @schema@.commit_step(p_tenant text, p_turn uuid, p_claim uuid, p_step text[]) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+	entered text := current_setting('writegate.tenant', true);
+BEGIN
+	IF @schema@.put_claimed_step(p_tenant, p_turn, p_claim, p_step) <> '' THEN
+		RAISE 'writegate: the claim is no longer held' USING ERRCODE = 'WG001';
+	END IF;
+	entered := set_config('writegate.tenant', coalesce(entered, ''), true);
+END $$;
+
 -- wake_turn readies a turn that waits, is in doubt or backs off. The caller has locked it.
 CREATE FUNCTION @schema@.wake_turn(p_tenant text, p_turn uuid) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -85,7 +113,7 @@ END $$;
 CREATE OR REPLACE FUNCTION @schema@.record_intent(p_tenant text, p_turn uuid, p_claim uuid, p_step text[], p_number integer, p_limit bigint) RETURNS text
 LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 DECLARE
-	refusal text := @schema@.save_step(p_tenant, p_turn, p_claim, p_step);
+	refusal text := @schema@.put_claimed_step(p_tenant, p_turn, p_claim, p_step);
 BEGIN
 	IF refusal <> '' THEN
 		RETURN refusal;
@@ -324,4 +352,4 @@ INSERT INTO @schema@.grants VALUES
 	('TABLE', 'turn_effects', '{SELECT,INSERT,UPDATE}'),
 	('TABLE', 'turn_slow_steps', '{SELECT,INSERT,UPDATE}');
 INSERT INTO @schema@.grants SELECT 'FUNCTION', f, '{EXECUTE}'
-FROM unnest('{signal_names,wake_turn,correct_effect,release_stops,change_stops,find_effect,confirm_effect}'::name[]) f;
+FROM unnest('{signal_names,put_claimed_step,wake_turn,correct_effect,release_stops,change_stops,find_effect,confirm_effect}'::name[]) f;

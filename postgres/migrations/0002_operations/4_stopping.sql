@@ -174,11 +174,25 @@ CREATE OR REPLACE FUNCTION @schema@.release_turn(p_tenant text, p_turn uuid, p_c
 RETURNS text LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 DECLARE
 	finishing boolean := p_state IN ('done', 'failed');
-	t record := @schema@.lock_turn(p_tenant, p_turn, finishing);
+	ignored text := set_config('writegate.tenant', p_tenant, true);
+	t record;
 	next_lane text := CASE WHEN p_state IN ('pending', 'waiting') AND p_delay > 0 THEN 'timer' WHEN p_state = 'pending' THEN 'ready' END;
 	moment timestamptz := clock_timestamp();
 	linked boolean;
 BEGIN
+	-- Most turns finish with nothing to pass on. Whoever links one meanwhile also takes its claim.
+	IF finishing THEN
+		UPDATE @schema@.turns SET claim = NULL, crashes = 0, state = p_state, reason = p_reason, step = p_step, error = p_error,
+			result = p_result, failures = p_failures, due_at = NULL, finished_at = moment, expires_at = moment + keep
+		WHERE id = p_turn AND tenant = p_tenant AND claim = p_claim AND order_key IS NULL
+			AND NOT EXISTS (SELECT FROM @schema@.turn_links WHERE turn = p_turn AND tenant = p_tenant);
+		IF FOUND THEN
+			DELETE FROM @schema@.turn_claims WHERE claim = p_claim AND tenant = p_tenant;
+			RETURN '';
+		END IF;
+	END IF;
+	t := @schema@.lock_turn(p_tenant, p_turn, finishing);
+	moment := clock_timestamp();
 	IF t.claim IS DISTINCT FROM p_claim THEN
 		IF @schema@.end_cancelled_run(p_tenant, p_turn, p_claim) THEN
 			DELETE FROM @schema@.turn_claims WHERE claim = p_claim AND tenant = p_tenant;
