@@ -2,9 +2,11 @@ package writegate
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"net/netip"
 	"time"
 
@@ -93,6 +95,16 @@ type Browser struct {
 	BaseURL string
 	// Origins are further allowed origins, such as "https://app.example.com".
 	Origins []string
+	// TenantOrigin admits the domains that tenants run. It gets any other origin, in lower case
+	// and without a default port, and returns its tenant, or "" to refuse it. An error becomes
+	// store_unavailable. It is asked for each request and each recheck of a stream.
+	//
+	// With it, reads are checked too. A tenant's origin reaches only that tenant, no Operator
+	// action, and no NoTenant action without Spec.AllowTenantOrigins.
+	TenantOrigin func(ctx context.Context, origin string) (tenant string, err error)
+	// SameSite is the session cookie's. Default Lax. Pages on another site need None, with
+	// which the cookie is Secure in development too.
+	SameSite http.SameSite
 	// SessionLife is a session's absolute life. Default 7 days.
 	SessionLife time.Duration
 	// SessionIdle ends a session that is not used. Default 24 hours.
@@ -187,21 +199,13 @@ func (b *Browser) check(m *mistakes, env Environment) {
 		o, err := web.ParseOrigin(s)
 		checkOrigin(fmt.Sprintf("Browser.Origins[%d]", i), o, err)
 	}
+	m.addIf(b.SameSite != 0 && (b.SameSite < http.SameSiteLaxMode || b.SameSite > http.SameSiteNoneMode), "Browser.SameSite",
+		"must be http.SameSiteLaxMode, SameSiteStrictMode or SameSiteNoneMode")
 	m.duration("Browser.SessionLife", b.SessionLife)
 	m.duration("Browser.SessionIdle", b.SessionIdle)
 	m.duration("Browser.RotateEvery", b.RotateEvery)
 	m.duration("Browser.RotationGrace", b.RotationGrace)
 	m.addIf(b.MaxSessions < 0, "Browser.MaxSessions", "is negative")
-}
-
-// origins takes validated settings.
-func (b *Browser) origins() map[web.Origin]bool {
-	allowed := map[web.Origin]bool{}
-	for _, s := range append([]string{b.BaseURL}, b.Origins...) {
-		o, _ := web.OriginOf(s)
-		allowed[o] = true
-	}
-	return allowed
 }
 
 func (b *Browser) policy() session.Policy {

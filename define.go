@@ -64,6 +64,8 @@ func (s *spec) checkBasics(m *mistakes) {
 	m.addIf(s.CSRF.off && blank(s.CSRF.reason), "CSRF", "is off without a reason")
 	m.addIf(s.Scope != InTenant && s.Scope != NoTenant, "Scope", "must be InTenant or NoTenant")
 	m.addIf(s.Scope == NoTenant && s.Tenant != nil, "Tenant", "is set, but Scope is NoTenant; use Call.EnterTenant")
+	m.addIf(s.AllowTenantOrigins && s.Scope != NoTenant, "AllowTenantOrigins", "is only for NoTenant; a tenant's origin reaches its own tenant without it")
+	m.addIf(s.AllowTenantOrigins && s.Operator, "AllowTenantOrigins", "is set, but an Operator action is never open to a tenant's origin")
 }
 
 func (s *spec) checkAdmission(m *mistakes) {

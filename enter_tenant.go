@@ -1,6 +1,7 @@
 package writegate
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/writegate/writegate/internal/store"
@@ -9,7 +10,8 @@ import (
 // EnterTenant moves a NoTenant action into a tenant, so that a sign-up creates the
 // tenant and its first rows in one commit. Its audit row and events then belong
 // there. It checks the tenant's block and authorizes nothing. It works once in each
-// attempt, and not in a savepoint. If it fails, so does the action.
+// attempt, and not in a savepoint. If it fails, so does the action. A call from a
+// tenant's origin can enter only that tenant.
 func (c *Call) EnterTenant(ctx context.Context, tenant string) error {
 	a := c.attempt
 	if a.open() == nil {
@@ -42,5 +44,5 @@ func (c *Call) mayEnter(tenant string) error {
 	if err := c.gate.checkIsolation(); err != nil {
 		return misuse("EnterTenant: %v", err)
 	}
-	return checkTenant(tenant)
+	return cmp.Or(c.checkOriginTenant(tenant), checkTenant(tenant))
 }

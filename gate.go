@@ -38,10 +38,8 @@ type Gate struct {
 	redactor secret.Redactor
 
 	// Without Config.Browser there are no origins and no sessions.
-	origins map[web.Origin]bool
-	// plainOrigins are the same as browsers spell them, which saves parsing.
-	plainOrigins map[string]bool
-	sessions     *session.Manager
+	origins  *web.Allowed
+	sessions *session.Manager
 	// knownCallers is nil where asking the store costs no round trip.
 	knownCallers *session.KnownCallers
 
@@ -83,18 +81,16 @@ func New(s Store, c Config) (*Gate, error) {
 		requestKey: secret.NewKey(c.Secrets, "request hash"),
 		addressKey: secret.NewKey(c.Secrets, "client address"),
 		roomRule:   c.roomRule(),
+		origins:    &web.Allowed{},
 		breakers:   limit.NewBreakers(),
 		life:       newLifecycle(),
 	}
 	g.config = c.withDefaults(g.store.Traits())
 	g.denials = limit.NewThrottle(g.config.DenialsPerMinute, time.Minute)
 	g.failures = newFailureLog(g)
-	if c.Browser != nil {
-		g.origins, g.plainOrigins = c.Browser.origins(), map[string]bool{}
-		for o := range g.origins {
-			g.plainOrigins[o.Plain()] = true
-		}
-		g.sessions = session.NewManager(g.store, c.Secrets, c.Browser.policy())
+	if b := c.Browser; b != nil {
+		g.origins = web.NewAllowed(append([]string{b.BaseURL}, b.Origins...), b.TenantOrigin, c.Environment == Production)
+		g.sessions = session.NewManager(g.store, c.Secrets, b.policy())
 	}
 	if g.store.Traits().ChecksCaller {
 		g.knownCallers = session.NewKnownCallers()
@@ -114,7 +110,7 @@ func (c Config) withDefaults(traits store.Traits) Config {
 	c.LateLimit = cmp.Or(c.LateLimit, traits.LateLimit)
 	c.DenialsPerMinute = cmp.Or(c.DenialsPerMinute, 60)
 	c.MaxCalls = cmp.Or(c.MaxCalls, defaultMaxCalls)
-	c.Owners = slices.Clone(c.Owners)
+	c.Owners, c.Browser = slices.Clone(c.Owners), clone(c.Browser)
 	proxies := make([]netip.Prefix, len(c.TrustedProxies))
 	for i, p := range c.TrustedProxies {
 		proxies[i] = web.PlainRange(p)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -68,7 +69,7 @@ func (r *run) credentials(ctx context.Context) (token string, err error) {
 	if w.Authenticate != nil {
 		identity, err := w.authenticate(ctx, r.call)
 		if err != nil {
-			return "", err
+			return "", r.call.conceal(ctx, err, http.StatusUnauthorized)
 		}
 		if identity.Actor.ID != "" {
 			w.exchange.PassOrigin() // Credentials stand in for a missing origin.
@@ -89,7 +90,7 @@ func (r *run) credentials(ctx context.Context) (token string, err error) {
 // authenticate logs a plain error, since an outage that is answered with 401 logs
 // users out and shows nowhere else. Anyone can cause one, so the lines are rationed.
 func (w *webRequest) authenticate(ctx context.Context, c *Call) (Identity, error) {
-	identity, err := w.Authenticate(w.cleanups.In(ctx), w.body)
+	identity, err := w.Authenticate(w.message.In(w.cleanups.In(ctx)), w.body)
 	if unclassified(err) && c.gate.failures.quota.Add("authenticator "+c.action) {
 		c.gate.log.WarnContext(ctx, "writegate: an authenticator's error has no code, and is answered with 401; "+
 			"wrap CodeStoreUnavailable for an outage, or CodeAuthenticationRequired for bad credentials",
@@ -124,7 +125,7 @@ func (r *run) useSession(s *store.Session) {
 
 // noteSession lets the answer show a session that the store has confirmed.
 func (r *run) noteSession() {
-	c, csrf := r.call, r.gate.sessions.CSRFToken(r.call.session)
+	c, csrf := r.call, r.gate.sessions.CSRFToken(r.call.csrfSubject(r.call.session))
 	r.progress.note(func(p *progress) {
 		p.report.Actor, p.report.Meta.Locale, p.report.Meta.CSRFToken = c.actor, c.locale, csrf
 	})
@@ -175,6 +176,9 @@ func (r *run) setActor(actor Actor) {
 func (r *run) checkRules(rules []store.Rule) (refusal error) {
 	for _, rule := range rules {
 		if rule.Kind != store.Maintenance {
+			if r.call.originTenant != "" {
+				rule.Reason = "" // It may tell of what the visitor did in another tenant.
+			}
 			return ruleError(rule)
 		}
 		if !r.spec.DuringMaintenance && (!r.call.IsOwner() || !rule.AllowOwners && !r.spec.Operator) {

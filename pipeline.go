@@ -21,8 +21,8 @@ import (
 //	transact.go  7 bound, 8 transact
 //	finish.go    9 follow up, 10 answer
 //
-// Beside them, claim.go has the call's hold on its key and lease, fair.go the action's
-// room, and breaker.go its breaker.
+// Beside them, origin.go has the rules for origins, claim.go the call's hold on its key
+// and lease, fair.go the action's room, and breaker.go its breaker.
 //
 // It runs in up to three goroutines. The caller's only waits, so that it is answered
 // at the deadline whatever the application's callbacks do. The call's own runs stages

@@ -26,6 +26,12 @@ type webRequest struct {
 	form    url.Values
 	// noOrigin: only the application's own authenticator can still let it in.
 	noOrigin bool
+	// needsOrigin has a GET checked as a write is.
+	needsOrigin bool
+	// tenantOrigin is the origin for which Browser.TenantOrigin named the call's originTenant.
+	tenantOrigin string
+	// message is filled in by an authenticator of signed messages.
+	message web.Message
 	// cleanups remove the files that the authenticator and the decoder have left.
 	cleanups web.Cleanups
 	// exchange is nil unless httpgate serves the request.
@@ -108,10 +114,8 @@ func (r *run) checkBrowser(ctx context.Context) error {
 	if !slices.Contains(allowed, w.Method) {
 		return fail(CodeMethodNotAllowed, nil).With("allow", strings.Join(allowed, ", "))
 	}
-	if !w.safe() {
-		if err := r.checkOrigin(); err != nil {
-			return err
-		}
+	if err := r.checkOrigin(ctx); err != nil {
+		return err
 	}
 	if !w.noOrigin {
 		w.exchange.PassOrigin()
@@ -119,37 +123,13 @@ func (r *run) checkBrowser(ctx context.Context) error {
 	return w.bodyErr
 }
 
-func (r *run) checkOrigin() error {
-	w := r.web
-	switch origins := w.Header.Values("Origin"); {
-	case len(origins) == 1 && r.gate.allowsOrigin(origins[0]):
-		return nil
-	// Under Referrer-Policy: no-referrer a form names no origin, not even its own.
-	case len(origins) == 1 && origins[0] == "null" && slices.ContainsFunc(web.OwnOrigins(w.Header), r.gate.allowsOrigin):
-		return nil
-	case len(origins) == 0 && r.spec.CSRF.off:
-		return nil
-	case len(origins) == 0 && w.Authenticate != nil && !r.spec.Authentication.none:
-		w.noOrigin = true
-		return nil
-	}
-	return fail(CodeOriginNotAllowed, nil)
-}
-
-func (g *Gate) allowsOrigin(header string) bool {
-	if g.plainOrigins[header] {
-		return true
-	}
-	o, err := web.ParseOrigin(header)
-	return err == nil && g.origins[o]
-}
-
 func (r *run) checkCSRF(session string) error {
 	if r.web.safe() {
 		return nil
 	}
 	tokens := r.web.values("X-CSRF-Token", input.CSRFField)
-	if len(tokens) == 0 || !r.gate.sessions.CheckCSRF(session, tokens[0]) {
+	fits := func(subject string) bool { return r.gate.sessions.CheckCSRF(subject, tokens[0]) }
+	if len(tokens) == 0 || !fits(r.call.csrfSubject(session)) && !fits(session) {
 		return fail(CodeCSRFInvalid, nil)
 	}
 	return nil
@@ -170,6 +150,12 @@ func (r *run) permit(ctx context.Context) error {
 		return fail(CodeRateLimited, nil).after(wait)
 	}
 	r.enterAsCaller(caller)
+	// Where the credentials name the tenant, Parse need not run for another's origin.
+	if r.spec.Scope == InTenant && r.spec.Tenant == nil {
+		if err := r.call.checkOriginTenant(r.request.Tenant); err != nil {
+			return err
+		}
+	}
 	if r.spec.Operator && !r.call.IsOwner() {
 		return fail(CodeOwnerRequired, nil)
 	}
@@ -194,6 +180,7 @@ func (r *run) decode(ctx context.Context) (err error) {
 	}
 	if w.Decode != nil {
 		err = orElse(w.Decode(w.cleanups.In(ctx), w.body, &r.in), CodeInputInvalid)
+		err = r.call.conceal(ctx, err, aboutInput...)
 	} else {
 		err = r.in.decodeBody(w)
 	}
@@ -213,7 +200,12 @@ func (r *run) parse(ctx context.Context) error {
 	if r.spec.Parse == nil {
 		return nil
 	}
-	return orElse(r.spec.Parse(ctx, r.call, &r.in), CodeInputInvalid)
+	return r.call.conceal(ctx, orElse(r.spec.Parse(ctx, r.call, &r.in), CodeInputInvalid), aboutInput...)
+}
+
+// aboutInput are the statuses of refusals that tell a page only about its own request.
+var aboutInput = []int{
+	http.StatusBadRequest, http.StatusUnauthorized, http.StatusRequestEntityTooLarge, http.StatusUnsupportedMediaType, http.StatusUnprocessableEntity,
 }
 
 func (r *run) locate(ctx context.Context) (err error) {
@@ -221,12 +213,15 @@ func (r *run) locate(ctx context.Context) (err error) {
 	if r.spec.Scope == InTenant {
 		if tenant = r.request.Tenant; r.spec.Tenant != nil {
 			if tenant, err = r.spec.Tenant(ctx, r.call, r.in); err != nil {
-				return err
+				return r.call.conceal(ctx, err)
 			}
 		}
-		if err := checkTenant(tenant); err != nil {
+		if err := cmp.Or(r.call.checkOriginTenant(tenant), checkTenant(tenant)); err != nil {
 			return err
 		}
+	}
+	if r.web != nil {
+		r.web.exchange.PassTenant()
 	}
 	var resource Resource
 	if r.spec.Resource != nil {
@@ -244,7 +239,9 @@ const keyHeader = "Idempotency-Key"
 
 func (r *run) idempotencyKey() (string, error) {
 	key := r.request.IdempotencyKey
-	if r.web != nil {
+	if r.web != nil && r.web.message.ID != "" {
+		key = r.web.message.ID // No header counts, since the signature covers none.
+	} else if r.web != nil {
 		for i, value := range r.web.values(keyHeader, input.KeyField) {
 			value, ok := unquoteKey(value)
 			if !ok {
@@ -259,7 +256,12 @@ func (r *run) idempotencyKey() (string, error) {
 	if key == "" {
 		return "", nil
 	}
-	return key, checkName(keyHeader, key, input.MaxName)
+	err := checkName(keyHeader, key, input.MaxName)
+	// Or a tenant's origin could replay a result that was made for another.
+	if r.spec.Scope == NoTenant && r.call.originTenant != "" {
+		key += "\n" + r.call.originTenant
+	}
+	return key, err
 }
 
 // unquoteKey reads a key as the IETF draft quotes it, or bare as Stripe has it.

@@ -1,6 +1,7 @@
 package writegate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -71,6 +72,7 @@ func (c *Call) Login(ctx context.Context, actor Actor) (Session, error) {
 	if err != nil {
 		return s, err
 	}
+	s.CSRFToken = c.gate.sessions.CSRFToken(c.csrfSubject(s.ID))
 	c.progress.note(func(p *progress) { p.report.Meta.Cookie, p.report.Meta.CSRFToken = s.Cookie, s.CSRFToken })
 	// The new cookie replaces the old one, whose session nobody could end any more.
 	return s, c.gate.RevokeSession(ctx, c.session)
@@ -106,9 +108,10 @@ func (g *Gate) cookieName() string {
 }
 
 func (g *Gate) sessionCookie(token string, life time.Duration) *http.Cookie {
+	sameSite := cmp.Or(g.config.Browser.SameSite, http.SameSiteLaxMode)
 	return &http.Cookie{
 		Name: g.cookieName(), Value: token, Path: "/", MaxAge: int((life + time.Second - 1) / time.Second),
-		HttpOnly: true, Secure: g.config.Environment == Production, SameSite: http.SameSiteLaxMode,
+		HttpOnly: true, Secure: g.config.Environment == Production || sameSite == http.SameSiteNoneMode, SameSite: sameSite,
 	}
 }
 

@@ -21,6 +21,9 @@ type Spec[In, Out any] struct {
 	Authentication Authentication
 	CSRF           CSRF
 	Scope          Scope
+	// AllowTenantOrigins opens a NoTenant action to the origins of Browser.TenantOrigin. Any
+	// tenant can then call it as any of its visitors, and read the answer; see Call.OriginTenant.
+	AllowTenantOrigins bool
 	// Operator reserves the action for Config.Owners, and lets it run during
 	// maintenance. Authorize still runs.
 	Operator bool

@@ -18,11 +18,12 @@ import (
 // StreamSpec describes who may watch which of a tenant's channels. Name and
 // Authorize are required. The fields that a Spec has too mean the same here.
 type StreamSpec[In any] struct {
-	Name           string
-	Authentication Authentication
-	Scope          Scope
-	Parse          func(context.Context, *Call, *In) error
-	Tenant         func(context.Context, *Call, In) (string, error)
+	Name               string
+	Authentication     Authentication
+	Scope              Scope
+	AllowTenantOrigins bool
+	Parse              func(context.Context, *Call, *In) error
+	Tenant             func(context.Context, *Call, In) (string, error)
 	// RateLimit counts new streams.
 	RateLimit *RateLimit[In]
 
@@ -32,8 +33,8 @@ type StreamSpec[In any] struct {
 	// and again at intervals, when a refusal closes the stream.
 	Authorize func(ctx context.Context, call *Call, in In, channel string) error
 	// RecheckEvery is the longest time between two runs of the application's
-	// authenticator, the policy and Authorize. Default 30 seconds. The session is
-	// checked every second.
+	// authenticator, Browser.TenantOrigin, the policy and Authorize. Default 30
+	// seconds. The session is checked every second.
 	RecheckEvery time.Duration
 
 	// Live adds the live events of its channels: those of Turn.Publish, and those
@@ -54,8 +55,8 @@ type Stream[In any] struct {
 
 // permitted is what the checks of a stream have found.
 type permitted struct {
-	actor           Actor
-	session, tenant string
+	actor                         Actor
+	session, tenant, originTenant string
 }
 
 // DefineStream checks a StreamSpec and returns its stream. Streams and actions
@@ -69,11 +70,12 @@ func DefineStream[In any](g *Gate, s StreamSpec[In]) (*Stream[In], error) {
 	}
 	action, err := Define(g, Spec[In, permitted]{
 		Name: s.Name, Authentication: s.Authentication, Scope: s.Scope, Parse: s.Parse, Tenant: s.Tenant, RateLimit: s.RateLimit,
-		Authorize:   Anyone[In], // Each use puts in its own, which knows the channels.
-		Breaker:     Breaker[In]{Off: true},
-		Transaction: Transaction[In, permitted]{ReadOnly: true, None: true},
+		AllowTenantOrigins: s.AllowTenantOrigins,
+		Authorize:          Anyone[In], // Each use puts in its own, which knows the channels.
+		Breaker:            Breaker[In]{Off: true},
+		Transaction:        Transaction[In, permitted]{ReadOnly: true, None: true},
 		Execute: func(_ context.Context, c *Call, _ In) (permitted, error) {
-			return permitted{c.actor, c.session, c.tenant}, nil
+			return permitted{c.actor, c.session, c.tenant, c.originTenant}, nil
 		},
 	})
 	if err != nil {
@@ -112,14 +114,9 @@ func (s *Stream[In]) open(ctx context.Context, e Envelope[In], req stream.Reques
 		return s.authorize(ctx, c, in, channels)
 	})
 	r := &run{action: &action, web: eraseEnvelope(e), in: &typedIn[In]{decoder: s.action.decoder}}
-	// Stage 2 lets every GET pass, but no browser keeps a foreign page from a WebSocket.
-	if req.NeedOrigin || len(e.Header.Values("Origin")) > 0 {
-		if err := r.checkOrigin(); err != nil {
-			r.receive()
-			res, err := r.answer(ctx, r.progress.refused(classify(err)))
-			return nil, res.Meta, err
-		}
-	}
+	// A handshake is a GET, but no browser keeps a foreign page from a WebSocket.
+	r.web.needsOrigin = req.NeedOrigin || len(e.Header.Values("Origin")) > 0
+	r.web.exchange = web.TakeExchange(ctx)
 	res, err := s.action.finish(ctx, r)
 	if err != nil {
 		return nil, res.Meta, err
@@ -140,6 +137,9 @@ func (s *Stream[In]) recheck(p permitted, in In, req Request, w *webRequest) fun
 		action.spec.RateLimit = nil
 		// The input is parsed already. This restores the caller instead.
 		action.spec.Parse = func(ctx context.Context, c *Call, _ *anyIn) error {
+			if err := c.recheckOrigin(ctx, w.tenantOrigin, p.originTenant); err != nil {
+				return err
+			}
 			if c.session = p.session; p.session != "" || p.actor.ID == "" {
 				return nil
 			}

@@ -95,7 +95,7 @@ func admitOwners(gate *writegate.Gate) (func(http.ResponseWriter, *http.Request)
 	})
 	return func(w http.ResponseWriter, r *http.Request) *writegate.Error {
 		peer, _ := netip.ParseAddrPort(r.RemoteAddr) // A Unix socket has no address.
-		result, err := view.Serve(r.Context(), writegate.Envelope[none]{Method: r.Method, Header: r.Header, Peer: peer.Addr()})
+		result, err := view.Serve(r.Context(), writegate.Envelope[none]{Method: r.Method, Header: web.HeaderWithHost(r), Peer: peer.Addr()})
 		if result.Meta.Cookie != nil {
 			http.SetCookie(w, result.Meta.Cookie)
 		}

@@ -8,6 +8,7 @@ package httpgate
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"reflect"
 	"strings"
@@ -95,13 +96,19 @@ func (h Handler[In, Out]) WithStatus(status int) Handler[In, Out] {
 // ServeHTTP runs the action. The body is read before the action's timeout starts,
 // so give the server a ReadTimeout.
 func (h Handler[In, Out]) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	r, end := copyRequest(h.path.SetOn(r))
+	r, end := copyRequest(web.Reclaim(h.path.SetOn(r)))
 	defer end()
 	again := &rereader{request: r}
 	defer again.answered()
 	exchange := &web.Exchange{AnswersFromStored: h.respond == nil}
 	res, err := h.action.Serve(exchange.In(r.Context()), h.envelope(r, again))
 	err = withSameUser(r, h.action, err)
+	if origin := exchange.Reader(r, errors.Is(err, writegate.CodeOriginNotAllowed)); origin != "" {
+		w = &sharing{ResponseWriter: w, origin: origin}
+		if !exchange.TenantPassed() {
+			h.respond = nil // It might add what it knows of the tenant that the request names.
+		}
+	}
 	setMeta(w.Header(), res.Meta, err, h.authenticate != nil)
 	switch {
 	case h.respond != nil:
@@ -123,12 +130,8 @@ func (h Handler[In, Out]) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func (h Handler[In, Out]) envelope(r *http.Request, again *rereader) writegate.Envelope[In] {
 	e := writegate.Envelope[In]{
-		Method: r.Method, Header: r.Header, Peer: web.ParseAddress(r.RemoteAddr),
+		Method: r.Method, Header: web.HeaderWithHost(r), Peer: web.ParseAddress(r.RemoteAddr),
 		PathValue: r.PathValue, Query: r.URL.RawQuery, Body: r.Body,
-	}
-	if r.Header.Get("Origin") == "null" {
-		e.Header = r.Header.Clone()
-		e.Header.Set("Host", r.Host) // net/http has taken it out.
 	}
 	if h.respond != nil && r.Body != nil && r.Body != http.NoBody {
 		e.Body = again

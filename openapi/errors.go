@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/writegate/writegate"
+	"github.com/writegate/writegate/internal/web"
 )
 
 const (
@@ -34,7 +35,7 @@ func (o operation) guardCodes() map[writegate.Code]bool {
 		writegate.CodeAuthenticationRequired: o.needsCaller() || o.authenticates(),
 		writegate.CodeSessionExpired:         o.needsCaller() && cookie,
 		writegate.CodeSessionRevoked:         o.needsCaller() && cookie,
-		writegate.CodeOriginNotAllowed:       !o.safe,
+		writegate.CodeOriginNotAllowed:       !o.safe || web.AllowedOf(o.Action).HasTenants(),
 		writegate.CodeCSRFInvalid:            !o.safe && cookie,
 		writegate.CodeBlocked:                true,
 		writegate.CodeOwnerRequired:          o.has("Operator"),

@@ -61,7 +61,7 @@ func (h Handler[In]) WithPathValues(lookup func(name string) string, e httpgate.
 // ServeHTTP returns when the stream has ended.
 func (h Handler[In]) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	socket := strings.EqualFold(r.Header.Get("Upgrade"), "websocket")
-	viewer, leave, err := h.admit(w, h.path.SetOn(r), socket)
+	viewer, leave, err := h.admit(w, web.Reclaim(h.path.SetOn(r)), socket)
 	defer leave()
 	switch {
 	case err != nil && !transient(explain(err)):
@@ -86,7 +86,11 @@ func (h Handler[In]) admit(w http.ResponseWriter, r *http.Request, socket bool) 
 		return nil, leave, err
 	}
 	req.NeedOrigin = socket
-	viewer, meta, err := h.open(r.Context(), e, req)
+	exchange := &web.Exchange{}
+	viewer, meta, err := h.open(exchange.In(r.Context()), e, req)
+	if origin := exchange.Reader(r, errors.Is(err, writegate.CodeOriginNotAllowed)); origin != "" {
+		web.Share(w.Header(), origin)
+	}
 	w.Header().Set("X-Request-Id", meta.RequestID)
 	w.Header().Set("Content-Language", meta.Locale)
 	if meta.Cookie != nil {
@@ -119,7 +123,7 @@ func (h Handler[In]) read(r *http.Request) (e writegate.Envelope[In], req stream
 	req = stream.Request{Channels: query["channel"], Cursor: cmp.Or(r.Header.Get("Last-Event-ID"), h.takePolyfill(query), query.Get("cursor"))}
 	query.Del("channel")
 	query.Del("cursor")
-	e = writegate.Envelope[In]{Method: r.Method, Header: r.Header, Peer: web.ParseAddress(r.RemoteAddr), PathValue: r.PathValue, Query: query.Encode()}
+	e = writegate.Envelope[In]{Method: r.Method, Header: web.HeaderWithHost(r), Peer: web.ParseAddress(r.RemoteAddr), PathValue: r.PathValue, Query: query.Encode()}
 	if h.authenticate != nil {
 		e.Authenticate = func(ctx context.Context, _ []byte) (writegate.Identity, error) {
 			return h.authenticate(r.WithContext(ctx))

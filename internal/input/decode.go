@@ -89,13 +89,19 @@ func FormatOf(contentType string) Format {
 // Decoder fills values of type T.
 type Decoder[T any] struct {
 	bindings
-	hasInterface bool
+	hasInterface, ignoreUnknown bool
 }
 
 // NewDecoder inspects T and reports every tag that cannot work.
 func NewDecoder[T any]() (*Decoder[T], []error) {
 	b, mistakes := bind(reflect.TypeFor[T]())
-	return &Decoder[T]{b, jsonvalue.HasInterface[T]()}, mistakes
+	return &Decoder[T]{bindings: b, hasInterface: jsonvalue.HasInterface[T]()}, mistakes
+}
+
+// IgnoringUnknown returns a copy that skips the members of a JSON body that T lacks.
+func (d Decoder[T]) IgnoringUnknown() *Decoder[T] {
+	d.ignoreUnknown = true
+	return &d
 }
 
 // Body decodes a body. An empty one leaves *in as it is.
@@ -189,6 +195,9 @@ func (d *Decoder[T]) decodeJSON(body []byte, in *T) error {
 	chosen := options
 	if d.hasInterface && jsonvalue.MayHaveBig(body) {
 		chosen = exactOptions
+	}
+	if d.ignoreUnknown {
+		chosen = json.JoinOptions(chosen, json.RejectUnknownMembers(false))
 	}
 	err := json.Unmarshal(body, in, chosen)
 	if semantic, ok := errors.AsType[*json.SemanticError](err); ok {

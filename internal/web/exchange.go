@@ -12,7 +12,7 @@ type Exchange struct {
 	// nobody reads the decoded value.
 	AnswersFromStored bool
 
-	taken, originPassed atomic.Bool
+	taken, originPassed, tenantOrigin, tenantPassed atomic.Bool
 }
 
 type exchangeKey struct{}
@@ -37,6 +37,23 @@ func (e *Exchange) PassOrigin() {
 		e.originPassed.Store(true)
 	}
 }
+
+// NoteTenantOrigin notes that the request is from a tenant's origin, to which the action is open. e may be nil.
+func (e *Exchange) NoteTenantOrigin() {
+	if e != nil {
+		e.tenantOrigin.Store(true)
+	}
+}
+
+// PassTenant notes that the request's origin may reach the tenant that it names. e may be nil.
+func (e *Exchange) PassTenant() {
+	if e != nil {
+		e.tenantPassed.Store(true)
+	}
+}
+
+// TenantPassed is false also if the call ended before its tenant was known.
+func (e *Exchange) TenantPassed() bool { return e.tenantPassed.Load() }
 
 // OriginPassed is false also if the call ended before its origin was checked.
 func (e *Exchange) OriginPassed() bool { return e.originPassed.Load() }
