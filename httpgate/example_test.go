@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"html/template"
-	"io"
 	"log"
 	"net/http"
 	"net/http/httptest"
@@ -115,7 +114,6 @@ func ExampleHandler_WithAuthenticator_signedWebhook() {
 	}
 	record := must(writegate.Define(gate, writegate.Spec[Payment, bool]{
 		Name:        "payment.record",
-		CSRF:        writegate.CSRFOff("the provider signs each request"),
 		Tenant:      func(_ context.Context, _ *writegate.Call, p Payment) (string, error) { return p.Tenant, nil },
 		Authorize:   writegate.Anyone[Payment],
 		Idempotency: &writegate.Idempotency[Payment]{Required: true, TTL: 7 * 24 * time.Hour}, // As long as the provider retries.
@@ -124,30 +122,15 @@ func ExampleHandler_WithAuthenticator_signedWebhook() {
 			return true, nil
 		},
 	}))
-	secret := must(standardwebhooks.NewWebhook(webhook.NewSecret())) // The provider gives you this secret.
-	verified := httpgate.Handle(record).
-		WithAuthenticator(func(r *http.Request) (writegate.Identity, error) {
-			body, err := io.ReadAll(r.Body)
-			if err == nil {
-				err = secret.Verify(body, r.Header)
-			}
-			if err != nil {
-				return writegate.Identity{}, err
-			}
-			return writegate.Identity{Actor: writegate.Actor{Kind: "provider", ID: "payments"}}, nil
-		}).
-		// The strict decoder would refuse the fields that the provider adds.
-		WithDecoder(func(_ *http.Request, body []byte, p *Payment) error { return json.Unmarshal(body, p) })
-	handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		r = r.Clone(r.Context())
-		r.Header.Set("Idempotency-Key", r.Header.Get("Webhook-Id")) // The signature covers it.
-		verified.ServeHTTP(w, r)
-	})
+	secret := webhook.NewSecret() // The provider gives you this secret.
+	handler := httpgate.Handle(record).
+		WithAuthenticator(must(webhook.Authenticator(webhook.Sender{Name: "payments", Secrets: []string{secret}})))
 
+	// What the provider does. Members that Payment lacks are ignored.
 	body, now := `{"tenant":"acme","cents":500,"currency":"EUR"}`, time.Now()
 	signed := map[string]string{
 		"Webhook-Id": "msg_1", "Webhook-Timestamp": strconv.FormatInt(now.Unix(), 10),
-		"Webhook-Signature": must(secret.Sign("msg_1", now, []byte(body))),
+		"Webhook-Signature": must(must(standardwebhooks.NewWebhook(secret)).Sign("msg_1", now, []byte(body))),
 	}
 	fmt.Println(post(handler, "/", body, signed).Code)
 	fmt.Println("replayed:", post(handler, "/", body, signed).Header().Get("Idempotent-Replayed"))

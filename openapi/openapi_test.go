@@ -111,3 +111,14 @@ func TestAllMistakesAreReported(t *testing.T) {
 	api.ServeHTTP(w, httptest.NewRequest("GET", "/", nil))
 	testkit.Equal(t, "the status", w.Code, 500)
 }
+
+func TestAReadCanRefuseAnOriginOnlyWhereTenantsHaveThem(t *testing.T) {
+	for _, tenantOf := range []func(context.Context, string) (string, error){nil, func(context.Context, string) (string, error) { return "", nil }} {
+		gate := testkit.SQLite(t).Gate(t, writegate.Config{Secrets: []string{"secret"}, Browser: &writegate.Browser{BaseURL: "http://localhost", TenantOrigin: tenantOf}})
+		api := openapi.New(openapi.Config{})
+		api.Add("GET /notes/{id}", handle(t, gate, "read", spec{Transaction: writegate.Transaction[note, note]{ReadOnly: true}}))
+		text, err := api.JSON()
+		testkit.Must(t, err)
+		testkit.Equal(t, "it is listed", strings.Contains(string(text), "origin_not_allowed"), tenantOf != nil)
+	}
+}

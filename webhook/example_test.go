@@ -20,7 +20,7 @@ import (
 )
 
 // A turn sends a signed webhook, and the receiver verifies it. Package httpgate has
-// an example that receives one with an action.
+// an example that receives one with an action and Authenticator.
 func Example() {
 	gate, stop := startGate(writegate.Config{})
 	defer stop()

@@ -1,7 +1,7 @@
 // Package webhook sends signed webhooks in the Standard Webhooks format, as an
 // effect of a turn. The effect's key is the webhook-id.
 //
-// To receive one, call Verify of the format's reference library.
+// Authenticator receives them, with the webhook-id as an action's idempotency key.
 package webhook
 
 import (
@@ -119,15 +119,20 @@ func signers(secrets []string) ([]*standard.Webhook, error) {
 	}
 	list := make([]*standard.Webhook, len(secrets))
 	for i, secret := range secrets {
-		key, err := base64.StdEncoding.DecodeString(strings.TrimPrefix(strings.TrimSpace(secret), secretPrefix))
-		if err != nil || len(key) < 24 || len(key) > 64 {
-			return nil, fmt.Errorf("webhook: Secrets[%d] must be whsec_ and the base64 of 24 to 64 bytes", i)
-		}
-		if list[i], err = standard.NewWebhookRaw(key); err != nil {
+		var err error
+		if list[i], err = signer(i, secret); err != nil {
 			return nil, err
 		}
 	}
 	return list, nil
+}
+
+func signer(i int, secret string) (*standard.Webhook, error) {
+	key, err := base64.StdEncoding.DecodeString(strings.TrimPrefix(strings.TrimSpace(secret), secretPrefix))
+	if err != nil || len(key) < 24 || len(key) > 64 {
+		return nil, fmt.Errorf("webhook: Secrets[%d] must be whsec_ and the base64 of 24 to 64 bytes", i)
+	}
+	return standard.NewWebhookRaw(key)
 }
 
 // String leaves out the secrets and the URL's path.

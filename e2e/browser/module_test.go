@@ -61,21 +61,16 @@ type service struct {
 
 func newService(t *testing.T) *service {
 	s, mux := &service{t: t, faults: make(chan fault, 8)}, http.NewServeMux()
-	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("Access-Control-Allow-Origin", r.Header.Get("Origin"))
-		w.Header().Set("Access-Control-Allow-Credentials", "true")
-		w.Header().Set("Access-Control-Allow-Headers", "Content-Type, Idempotency-Key, X-CSRF-Token, X-Expected-User")
-		w.Header().Set("Access-Control-Expose-Headers", "Idempotent-Replayed, Retry-After, X-CSRF-Token")
-		if r.Method == http.MethodOptions {
-			return
-		}
+	faulty := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		select {
 		case f := <-s.faults:
 			f(w, r, mux)
 		default:
 			mux.ServeHTTP(w, r)
 		}
-	}))
+	})
+	front := http.NewServeMux()
+	api := httptest.NewServer(front)
 	var cookie atomic.Pointer[http.Cookie]
 	page := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		http.SetCookie(w, cookie.Load()) // Cookies do not tell ports apart.
@@ -103,6 +98,7 @@ func newService(t *testing.T) *service {
 	testkit.Must(t, errors.Join(err, streamErr, hubErr, sessionErr))
 	cookie.Store(session.Cookie)
 	s.add = add
+	front.Handle("/", httpgate.CORS(s.gate, faulty))
 	mux.Handle("GET /writegate.js", httpgate.BrowserModule())
 	mux.Handle("POST /notes", httpgate.Handle(add))
 	mux.Handle("GET /events", realtime.Handle(hub, stream))

@@ -1,0 +1,6 @@
+package manual
+
+var (
+	store writegate.Store
+	pool  *sql.DB
+)
