@@ -20,7 +20,7 @@ func (g *Gate) newDoor(secrets []string) door {
 	return access.NewDoor(access.Parts{
 		Store: g.store, Log: g.log, Redactor: g.redactor, Turns: g.turns, Outline: g.outline, Coded: completed,
 		Forget: g.forget, Tracer: &g.tracer, Breakers: g.breakers, Shares: g.shares,
-		Secrets: func() []string { return secrets }, RevokeCookie: g.revokeCookie, Scheduler: g.scheduler,
+		Secrets: func() []string { return secrets }, RevokeCookie: g.revokeCookie, Scheduler: g.scheduler, Join: g.join,
 	})
 }
 

@@ -1,8 +1,10 @@
 package writegate
 
 import (
+	"cmp"
 	"context"
 	"encoding/hex"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -17,6 +19,8 @@ import (
 )
 
 const maxChanges = 64 << 10
+
+var errManyChanges = errors.New("they are over 64 KiB as JSON")
 
 func (r *run) auditRow(outcome string, code Code) store.Audit {
 	c := r.call
@@ -35,20 +39,95 @@ func (g *Gate) addressHash(addr netip.Addr) string {
 	return hex.EncodeToString(sum[:16])
 }
 
+// RecordChange adds a value's old and new state to the audit row's changes, as
+// {name: {"before": …, "after": …}}. Both are encoded at once, and redacted and limited
+// as Audit.Changes is. A repeated name keeps its first before and its last after. It works
+// in an action's Before, Execute and BeforeCommit, and is undone with its attempt or savepoint.
+func (c *Call) RecordChange(name string, before, after any) error {
+	a := c.attempt
+	if a == nil {
+		return misuse("RecordChange works only in Before, Execute and BeforeCommit")
+	}
+	next := change{name: name}
+	// Outside the lock: a marshaller is application code.
+	err := task.Call(func() (err error) {
+		if next.Before, err = json.Marshal(before); err == nil {
+			next.After, err = json.Marshal(after)
+		}
+		return err
+	})
+	return a.change(func() error {
+		if a.joined || a.turn != "" {
+			return misuse("RecordChange works only in an action; a TxStep and Join have no audit row")
+		}
+		a.pending.changes.add(next, err)
+		return nil
+	})
+}
+
+type change struct {
+	name   string
+	Before json.RawMessage `json:"before"`
+	After  json.RawMessage `json:"after"`
+}
+
+// changeList is what RecordChange has gathered.
+type changeList struct {
+	list  []change
+	bytes int
+	// err is why one of them could not be kept.
+	err error
+}
+
+func (l *changeList) add(c change, err error) {
+	// The row's own limit comes later, since redaction and repeated names shorten the list.
+	if l.bytes += len(c.name) + len(c.Before) + len(c.After); l.bytes > 16*maxChanges {
+		err = errManyChanges
+	}
+	if l.err = cmp.Or(l.err, err); l.err == nil {
+		l.list = append(l.list, c)
+	}
+}
+
+// with returns the list together with the value of Audit.Changes, which may be nil.
+func (l changeList) with(declared any) any {
+	if len(l.list) == 0 {
+		return declared
+	}
+	all := map[string]any{}
+	for _, c := range l.list {
+		if first, ok := all[c.name].(change); ok {
+			c.Before = first.Before
+		}
+		all[c.name] = c
+	}
+	if declared != nil {
+		return map[string]any{"recorded": all, "changes": declared}
+	}
+	return all
+}
+
 // auditWrite adds the row that commits with the write.
 func (r *run) auditWrite(done *commit) error {
 	audit := r.spec.Audit
-	if audit.Off || audit.Delegated || r.spec.Transaction.ReadOnly {
+	if audit.Off || audit.Delegated && done.refusal == nil || r.spec.Transaction.ReadOnly {
 		return nil
 	}
 	row := r.auditRow("committed", "")
+	if e := done.refusal; e != nil {
+		row, audit.Changes = r.auditRow(failureOutcome(e), e.Code), nil
+	}
+	row.ResourceType, row.ResourceID = done.resource.Type, done.resource.ID
 	done.records.Audit = &row
-	if audit.Changes == nil {
+	if audit.Changes == nil && done.changes.bytes == 0 && done.changes.err == nil {
 		return nil
 	}
-	err := task.Call(func() error {
-		changes, err := audit.Changes(r.in, done.out)
-		if err == nil && changes != nil {
+	err := task.Call(func() (err error) {
+		var changes any
+		if err = done.changes.err; err == nil && audit.Changes != nil {
+			changes, err = audit.Changes(r.in, done.out)
+		}
+		if changes = done.changes.with(changes); err == nil && changes != nil {
 			row.Changes, err = r.gate.encodeChanges(changes)
 		}
 		return err
@@ -65,7 +144,7 @@ func (r *run) auditWrite(done *commit) error {
 func (g *Gate) encodeChanges(changes any) (string, error) {
 	data, err := g.redactor.JSON(changes)
 	if err == nil && len(data) > maxChanges {
-		return "", errors.New("they are over 64 KiB as JSON")
+		return "", errManyChanges
 	}
 	return string(data), err
 }
@@ -74,16 +153,19 @@ func (r *run) auditFailure(e *Error) {
 	if r.spec.Audit.Off || r.call.actor.ID == "" || flooding(e) {
 		return
 	}
-	outcome := "failed"
+	if outcome := failureOutcome(e); outcome == "denied" || !r.spec.Transaction.ReadOnly {
+		r.gate.failures.add(store.StoredTenant(r.call.tenant), r.auditRow(outcome, e.Code))
+	}
+}
+
+func failureOutcome(e *Error) string {
 	switch {
 	case e.Status == http.StatusForbidden:
-		outcome = "denied"
-	case r.spec.Transaction.ReadOnly:
-		return
+		return "denied"
 	case e.Code == CodeOutcomeUnknown:
-		outcome = "unknown"
+		return "unknown"
 	}
-	r.gate.failures.add(store.StoredTenant(r.call.tenant), r.auditRow(outcome, e.Code))
+	return "failed"
 }
 
 const maxQueuedFailures = 1024

@@ -62,7 +62,32 @@ func (c *Call) Tenant() string {
 }
 
 // Resource returns what the action writes.
-func (c *Call) Resource() Resource { return c.resource }
+func (c *Call) Resource() Resource {
+	if c.attempt == nil {
+		return c.resource
+	}
+	c.attempt.mu.Lock()
+	defer c.attempt.mu.Unlock()
+	return c.attempt.pending.resource
+}
+
+// SetResource names what the action writes, for an id that the write itself makes. That
+// goes into the audit row, and is the default channel of the events emitted from here on.
+// Key, lease and revision keep Spec.Resource. It works in Before, Execute and BeforeCommit,
+// and is undone with its attempt or savepoint. If it fails, so does the action.
+func (c *Call) SetResource(r Resource) error {
+	a := c.attempt
+	if a == nil {
+		return misuse("SetResource works only in Before, Execute and BeforeCommit")
+	}
+	return a.change(func() error {
+		err := r.check()
+		if err == nil {
+			a.pending.resource = r
+		}
+		return err
+	})
+}
 
 // RequestID returns the call's id, which is in its log lines and audit row.
 func (c *Call) RequestID() string { return c.requestID }
@@ -92,7 +117,7 @@ func (c *Call) Read(ctx context.Context, fn func(context.Context, DB) error) err
 
 // AfterCommit has fn run after the commit, unless this attempt or the savepoint
 // around this call rolls back. fn's error is only a post-commit issue. It panics
-// outside Before, Execute and BeforeCommit.
+// outside Before, Execute and BeforeCommit, and makes postgres.Join fail.
 func (c *Call) AfterCommit(fn func(context.Context) error) {
 	a := c.attempt
 	if a == nil {
@@ -100,6 +125,9 @@ func (c *Call) AfterCommit(fn func(context.Context) error) {
 	}
 	// An error means that the attempt is over, and then nothing of it runs.
 	_ = a.change(func() error {
+		if a.joined {
+			return misuse("AfterCommit does not work in Join, since the gate does not see the commit; start a turn, or do the work after your own Commit")
+		}
 		a.pending.callbacks = append(a.pending.callbacks, fn)
 		return nil
 	})
@@ -113,6 +141,8 @@ type attempt struct {
 	trace string
 	// turn is the id of the turn whose TxStep this is, or empty.
 	turn string
+	// joined says that the transaction is the application's, whose commit the gate does not see.
+	joined bool
 
 	mu sync.Mutex
 	// tx is nil without a transaction, and once the gate has taken it back.
@@ -130,6 +160,8 @@ type attempt struct {
 type pending struct {
 	// tenant is the call's, or the one that it has entered.
 	tenant               string
+	resource             Resource
+	changes              changeList
 	outbox, direct, live []store.Event
 	tags                 []string
 	callbacks            []func(context.Context) error
@@ -228,7 +260,7 @@ func (a *attempt) explain(err error) error {
 	a.mu.Lock()
 	tx, failure := a.tx, a.failure
 	a.mu.Unlock()
-	if failure != nil && !errors.Is(err, failure) {
+	if err = rejectMark(err); failure != nil && !errors.Is(err, failure) {
 		err = errors.Join(failure, err)
 	}
 	if tx != nil {

@@ -163,7 +163,7 @@ func (e *Error) Is(target error) bool { return target == error(e.Code) }
 
 // Settled waits for work that was still running when its call ended with
 // deadline_exceeded. It returns nil if the work committed, the work's own *Error
-// if not, or ctx's error. For a call that left no work behind it returns e.
+// if not or after CommitAnd, or ctx's error. For a call that left no work behind it returns e.
 func (e *Error) Settled(ctx context.Context) error {
 	if e.settled == nil {
 		return e

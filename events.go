@@ -53,18 +53,27 @@ type Event struct {
 	Delivery Delivery
 }
 
-// invalidate puts the tags in the outbox too, so that they take effect even if
-// this process dies right after the commit.
+// Invalidate adds cache tags to those of Spec.Invalidate, under the same terms as Emit.
+// They belong to the call's tenant, so it comes after EnterTenant.
+func (c *Call) Invalidate(tags ...string) error { return c.invalidate(tags) }
+
 func (c *Call) invalidate(tags []string) error {
+	a := c.attempt
+	if a == nil {
+		return misuse("Invalidate works only in Before, Execute and BeforeCommit")
+	}
 	if len(tags) == 0 {
 		return nil
 	}
-	a := c.attempt
 	return a.change(func() error {
-		if len(a.pending.tags)+len(tags) > maxTags {
+		switch {
+		case a.readOnly:
+			return misuse("a read-only action cannot invalidate tags")
+		case len(a.pending.tags)+len(tags) > maxTags:
 			return misuse("one call may invalidate at most 10,000 tags")
 		}
-		a.pending.tags = append(a.pending.tags, tags...)
+		a.pending.tags, a.pending.tenantUsedBy = append(a.pending.tags, tags...), "Invalidate"
+		// In the outbox too, so that they take effect even if this process dies right after the commit.
 		a.pending.outbox = append(a.pending.outbox, store.Invalidation(tagKeys(a.pending.tenant, tags)))
 		return nil
 	})
@@ -96,8 +105,19 @@ func (c *Call) Emit(events ...Event) error {
 	return nil
 }
 
+// Emit is Call.Emit for the DB of an action, a TxStep or postgres.Join.
+func Emit(db DB, events ...Event) error {
+	if c, ok := db.(*Call); ok && c != nil {
+		return c.Emit(events...)
+	}
+	return misuse("Emit needs the DB of an action, a TxStep or Join")
+}
+
 func (c *Call) encode(e Event) (store.Event, error) {
-	row, err := encodeEvent(e, c.resource.String())
+	row, err := encodeEvent(e, c.Resource().String())
+	if err == nil && c.attempt.joined && (e.Delivery == Direct || e.Delivery == Live) {
+		err = misuse("event %q is Direct or Live, which does not work in Join, since the gate does not see the commit; leave its Delivery out", e.Name)
+	}
 	if err == nil && e.Delivery == Direct && len(c.gate.config.Events.Sinks) == 0 {
 		err = misuse("event %q is Direct, but Config.Events.Sinks is empty", e.Name)
 	}

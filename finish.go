@@ -16,7 +16,7 @@ import (
 
 // failure finds the code for the error that ended the stages.
 func (r *run) failure(ctx context.Context, c *claim, err error) (e *Error) {
-	switch err = r.confirmRefusal(ctx, err); {
+	switch err = r.confirmRefusal(ctx, rejectMark(err)); {
 	case errors.Is(err, txguard.ErrNotYours):
 		return fail(CodeInternalError, fmt.Errorf("%w: %w", errMisuse, err))
 	case errors.Is(err, store.ErrCommitUnknown), task.Panicked(err), declared(err) != nil:
@@ -36,11 +36,12 @@ func (r *run) followUp(ctx context.Context, done *commit, e *Error) {
 	if r.web != nil {
 		defer r.web.cleanups.Run()
 	}
-	r.reportResult(e)
 	var late bool
 	if e == nil {
+		r.reportResult(done.refusal)
 		late = r.followCommit(ctx, done)
 	} else {
+		r.reportResult(e)
 		late = r.followFailure(ctx, e)
 	}
 	if late {
@@ -55,19 +56,26 @@ func (r *run) followCommit(ctx context.Context, done *commit) (late bool) {
 	for _, issue := range done.issues {
 		r.call.try(issue.Step, func() error { return issue.Err })
 	}
-	if late = r.progress.decide(done.out, nil); done.replayed {
-		return late
+	hook := r.spec.Transaction.AfterCommit
+	if done.refusal != nil {
+		hook = nil // It takes the result.
+		r.gate.messages.localize(done.refusal, r.call.locale)
 	}
-	r.call.tenant = done.tenant // It may have entered one.
-	r.progress.note(func(p *progress) { p.report.Tenant = done.tenant })
+	if done.replayed {
+		return r.progress.decide(done.out, done.refusal)
+	}
+	r.call.tenant, r.call.resource = done.tenant, done.resource // The handler may have changed them.
+	r.progress.note(func(p *progress) { p.report.Tenant, p.report.Resource = done.tenant, done.resource })
+	r.countDenial(done.refusal)
+	late = r.progress.decide(done.out, done.refusal)
 
 	r.call.announce(ctx, done.pending, r.spec.Timeout)
-	if r.spec.Transaction.AfterCommit == nil && len(done.callbacks) == 0 {
+	if hook == nil && len(done.callbacks) == 0 {
 		return late
 	}
 	ctx, cancel := task.Detach(ctx, r.spec.Timeout)
 	defer cancel()
-	if hook := r.spec.Transaction.AfterCommit; hook != nil {
+	if hook != nil {
 		r.call.try("after_commit", func() error { return hook(ctx, r.call, r.in, done.out) })
 	}
 	for _, callback := range done.callbacks {
@@ -95,9 +103,7 @@ func (c *Call) try(step string, fn func() error) {
 }
 
 func (r *run) followFailure(ctx context.Context, e *Error) (late bool) {
-	if caller := r.caller(); caller != "" && isDenial(e) {
-		r.gate.denials.Add(caller)
-	}
+	r.countDenial(e)
 	r.gate.messages.localize(e, r.call.locale)
 	late = r.progress.decide(nil, e)
 	r.auditFailure(e)
@@ -111,6 +117,15 @@ func (r *run) followFailure(ctx context.Context, e *Error) (late bool) {
 		}
 	}
 	return late
+}
+
+func (r *run) countDenial(e *Error) {
+	if e == nil || !isDenial(e) {
+		return
+	}
+	if caller := r.caller(); caller != "" {
+		r.gate.denials.Add(caller)
+	}
 }
 
 // isDenial tells the application's refusals from the gate's own. Those do not

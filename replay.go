@@ -36,14 +36,18 @@ func versioned(hash []byte) []byte {
 }
 
 func (r *run) replay(stored []byte) (*commit, error) {
-	out := r.newOutput()
-	if len(stored) > 0 {
-		if err := r.decodeResult(out, stored); err != nil {
-			return nil, fmt.Errorf("the write was done, but its stored result no longer decodes: %w", err)
-		}
+	done := &commit{out: r.newOutput(), replayed: true}
+	var err error
+	if refusal, ok := bytes.CutPrefix(stored, []byte(refusalPrefix)); ok {
+		done.refusal, err = decodeRefusal(refusal)
+	} else if len(stored) > 0 {
+		err = r.decodeResult(done.out, stored)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the write was done, but its stored result no longer decodes: %w", err)
 	}
 	r.progress.note(func(p *progress) { p.report.Meta.Replayed = true })
-	return &commit{out: out, replayed: true}, nil
+	return done, nil
 }
 
 // decodeResult warns of a result that does not come back whole. httpgate's default answer

@@ -13,13 +13,13 @@ type Meta struct {
 	RequestID string
 	// Locale is the language of the messages.
 	Locale string
-	// Replayed says that the result is the stored one of an earlier call.
+	// Replayed says that the result, or the refusal of a CommitAnd, is the stored one of an earlier call.
 	Replayed bool
 	// StoredResult, if set, is the result as it is stored under the idempotency key.
 	// Answer with it rather than with Result.Value, which on a replay has only what its
 	// type reads back from this JSON.
 	StoredResult json.RawMessage `json:"-"`
-	// Issues are what went wrong after the commit. The call is still a success.
+	// Issues are what went wrong after the commit. They do not change the outcome.
 	Issues []Issue
 	// RateLimit is nil unless the call asked its bucket.
 	RateLimit *Quota

@@ -1,6 +1,7 @@
 package writegate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strconv"
@@ -12,7 +13,8 @@ import (
 // Savepoint runs fn in a nested scope, to any depth. The rows, events and
 // callbacks that fn makes are kept for the enclosing scope if it returns nil.
 // Otherwise they are discarded, its error is returned, and the enclosing scope
-// may go on. Savepoints of one call must not run in parallel.
+// may go on. They are also kept if it returns CommitAnd, which Execute can then pass
+// on. Savepoints of one call must not run in parallel.
 func (c *Call) Savepoint(ctx context.Context, fn func(context.Context) error) (err error) {
 	tx := c.attempt.open()
 	if tx == nil {
@@ -24,7 +26,13 @@ func (c *Call) Savepoint(ctx context.Context, fn func(context.Context) error) (e
 	}
 	// A panic must undo the scope too, in case the handler recovers and commits.
 	err = &task.Panic{}
-	defer func() { err = s.end(ctx, err) }()
+	defer func() {
+		if asksToCommit(err) {
+			err = cmp.Or(s.end(ctx, nil), err)
+		} else {
+			err = s.end(ctx, err)
+		}
+	}()
 	return fn(ctx)
 }
 

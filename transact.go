@@ -21,6 +21,8 @@ var errAbandoned = errors.New("the handler was still running at its LateLimit")
 type commit struct {
 	out      anyOut
 	replayed bool
+	// refusal is set in place of out if Execute returned CommitAnd.
+	refusal *Error
 	pending
 	records store.Records
 	issues  []Issue
@@ -61,7 +63,7 @@ func (r *run) retryable(err error) bool {
 
 // attempt is stage 8. It leaves no transaction open.
 func (r *run) attempt(ctx context.Context, c *claim, n int) (_ *commit, err error) {
-	a := &attempt{pending: pending{tenant: r.call.tenant}, readOnly: r.spec.Transaction.ReadOnly, trace: r.gate.tracer.Carry(ctx)}
+	a := &attempt{pending: pending{tenant: r.call.tenant, resource: r.call.resource}, readOnly: r.spec.Transaction.ReadOnly, trace: r.gate.tracer.Carry(ctx)}
 	if !r.spec.Transaction.None {
 		if a.tx, err = c.begin(ctx); err != nil {
 			return nil, err
@@ -125,6 +127,9 @@ func (r *run) handle(ctx, lateCtx context.Context, call *Call, keyed bool, done 
 		return err
 	}
 	if done.out, err = r.spec.Execute(ctx, call, r.in); err != nil {
+		if asksToCommit(err) {
+			return r.recordRefusal(call, keyed, err, done)
+		}
 		return err
 	}
 	if err := r.checkMayCommit(ctx, keyed); err != nil {

@@ -279,7 +279,7 @@ func Example_session() {
 }
 
 // An error from Execute rolls everything back. A failed sign-in must still count, so
-// Execute returns the refusal as its result, and the responder answers it as an error.
+// Execute marks its refusal with CommitAnd.
 func Example_refusalThatCommits() {
 	gate, stop := startGate(browsers, `CREATE TABLE codes (user_id text PRIMARY KEY, code text, attempts integer);
 		INSERT INTO codes VALUES ('ada', '482913', 0), ('bob', '730164', 0)`)
@@ -299,27 +299,20 @@ func Example_refusalThatCommits() {
 			var code string
 			err = c.Tx().QueryRowContext(ctx,
 				`UPDATE codes SET attempts = attempts + 1 WHERE user_id = $1 AND attempts < 2 RETURNING code`, in.User).Scan(&code)
-			if errors.Is(err, sql.ErrNoRows) {
-				return false, nil
+			if err != nil && !errors.Is(err, sql.ErrNoRows) {
+				return false, err
 			}
 			if err != nil || subtle.ConstantTimeCompare([]byte(code), []byte(in.Code)) != 1 {
-				return false, err
+				return false, writegate.CommitAnd(writegate.Deny("wrong_code"))
 			}
 			_, err = c.Tx().ExecContext(ctx, `DELETE FROM codes WHERE user_id = $1`, in.User)
 			return true, err
 		},
 		Transaction: writegate.Transaction[SignIn, bool]{
-			AfterCommit: func(ctx context.Context, c *writegate.Call, in SignIn, accepted bool) (err error) {
-				if accepted {
-					_, err = c.Login(ctx, writegate.User(in.User))
-				}
+			// It takes the result, so it does not run after a refusal.
+			AfterCommit: func(ctx context.Context, c *writegate.Call, in SignIn, _ bool) error {
+				_, err := c.Login(ctx, writegate.User(in.User))
 				return err
-			},
-		},
-		// The row's outcome is "committed" either way.
-		Audit: writegate.Audit[SignIn, bool]{
-			Changes: func(in SignIn, accepted bool) (any, error) {
-				return map[string]any{"user": in.User, "accepted": accepted}, nil
 			},
 		},
 	}))
@@ -327,8 +320,6 @@ func Example_refusalThatCommits() {
 		switch {
 		case err != nil:
 			httpgate.Problem(w, err)
-		case !res.Value:
-			httpgate.Problem(w, writegate.Deny("wrong_code"))
 		case res.Meta.Cookie == nil:
 			httpgate.Problem(w, errors.New("no session was made")) // A failure after the commit is only in Meta.Issues.
 		default:

@@ -33,10 +33,24 @@ type AuditQuery struct {
 	Cursor string
 	// Limit defaults to 100, and is at most 1,000.
 	Limit int
+
+	// The rest are the filters of AuditSearch. An empty one matches all.
+	Actor  writegate.Actor
+	Action string
+	// Resource may have a Type alone.
+	Resource  writegate.Resource
+	Outcome   string
+	RequestID string
+	// Since is inclusive, and Until exclusive.
+	Since, Until time.Time
 }
 
+// listPatience is how long a filtered list looks for rows to fill its page.
+const listPatience = time.Second
+
 // ListAudit returns a page of a tenant's audit rows, newest first, and the cursor of the next
-// page, which is empty after the last. The restricted role is enough.
+// page, which is empty after the last. The restricted role is enough. With a filter that few
+// rows match, it returns after about a second with what it has found, and a cursor to go on from.
 func (d *Desk) ListAudit(ctx context.Context, q AuditQuery) (rows []AuditRow, next string, err error) {
 	before, ok := readCursor(q.Cursor)
 	if !ok {
@@ -44,6 +58,12 @@ func (d *Desk) ListAudit(ctx context.Context, q AuditQuery) (rows []AuditRow, ne
 	}
 	if err := checkOptionalTenant(q.Tenant); err != nil {
 		return nil, "", d.gate.Coded(err)
+	}
+	search := AuditSearch{Actor: q.Actor, Action: q.Action, Resource: q.Resource, Outcome: q.Outcome, RequestID: q.RequestID, Since: q.Since, Until: q.Until}
+	if search != (AuditSearch{}) {
+		search.Tenant, search.Cursor, search.Limit, search.Patience = store.StoredTenant(q.Tenant), q.Cursor, q.Limit, listPatience
+		page, err := d.searchAudit(ctx, search, search.Tenant)
+		return page.Rows, page.Next, err
 	}
 	limit := pageLimit(q.Limit)
 	found, err := d.gate.Store.ListAudit(ctx, store.StoredTenant(q.Tenant), before, limit+1)

@@ -55,14 +55,19 @@ type AuditPage struct {
 // outcome have indexes. Along the best of them a page examines at most 2,000 rows,
 // so its cost does not grow with the log.
 func (d *Desk) SearchAudit(ctx context.Context, q AuditSearch) (AuditPage, error) {
+	return d.searchAudit(ctx, q, "")
+}
+
+// searchAudit has the rights of a stored tenant, or the owner's if that is empty.
+func (d *Desk) searchAudit(ctx context.Context, q AuditSearch, as string) (AuditPage, error) {
 	limit, giveUp := pageLimit(q.Limit), time.Now().Add(q.Patience)
-	before, err := d.searchStart(ctx, q)
+	before, err := d.searchStart(ctx, q, as)
 	if err != nil {
 		return AuditPage{}, err
 	}
 	filter := store.AuditFilter{
 		Tenant: q.Tenant, Actor: store.Actor(q.Actor), Action: q.Action, ResourceType: q.Resource.Type, ResourceID: q.Resource.ID,
-		Outcome: q.Outcome, RequestID: q.RequestID, Since: q.Since, Until: q.Until,
+		Outcome: q.Outcome, RequestID: q.RequestID, Since: q.Since, Until: q.Until, AsTenant: as != "",
 	}
 	page := AuditPage{Rows: []AuditRow{}}
 	for {
@@ -89,7 +94,7 @@ func (d *Desk) SearchAudit(ctx context.Context, q AuditSearch) (AuditPage, error
 }
 
 // searchStart returns the id below which the page begins.
-func (d *Desk) searchStart(ctx context.Context, q AuditSearch) (int64, error) {
+func (d *Desk) searchStart(ctx context.Context, q AuditSearch, as string) (int64, error) {
 	if err := q.check(); err != nil {
 		return 0, d.gate.Coded(err)
 	}
@@ -100,7 +105,7 @@ func (d *Desk) searchStart(ctx context.Context, q AuditSearch) (int64, error) {
 	if q.Cursor != "" || q.Until.IsZero() {
 		return before, nil
 	}
-	before, err := d.gate.Store.SeekAudit(ctx, q.Until.Add(auditSkew))
+	before, err := d.gate.Store.SeekAudit(ctx, as, q.Until.Add(auditSkew))
 	return before, d.gate.Coded(err)
 }
 

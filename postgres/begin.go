@@ -101,7 +101,7 @@ func (s *pgStore) open(ctx context.Context, o store.TxOptions, begin func(*tx) (
 	if wanted && err == nil {
 		return t, nil
 	}
-	rollBack(ctx, t.conn)
+	rollBack(ctx, t.own)
 	t.release()
 	return nil, err
 }
@@ -113,8 +113,8 @@ func (t *tx) begin(ctx context.Context, first precheck) (wanted bool, err error)
 	if err != nil {
 		return false, err
 	}
-	p, checkAt := t.store.newTrip(ctx, t.conn, o.System), -1
-	if t.conn.PgConn().TxStatus() != 'I' {
+	p, checkAt := t.store.newTrip(ctx, t.own, o.System), -1
+	if t.own.PgConn().TxStatus() != 'I' {
 		p.add("ROLLBACK") // What the short path has left.
 	}
 	if first != nil {

@@ -23,7 +23,7 @@ func (t *tx) sendBulk(ctx context.Context, r store.Records) (_ store.Records, er
 			return err
 		})
 	}
-	return r, t.store.failure(ctx, t.conn, err)
+	return r, err
 }
 
 // Without a claim and an audit row, finish only adds the events.

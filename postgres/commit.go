@@ -16,13 +16,16 @@ import (
 const commitStepSQL = `SELECT @schema@.commit_step(` + fenceParams + `, $4::text[])`
 
 func (t *tx) Commit(ctx context.Context, r store.Records) error {
+	if t.joined != nil {
+		return t.keepJoin(ctx, r)
+	}
 	err := t.end(ctx, func() error {
 		if err := t.fitToCommit(); err != nil {
 			return err
 		}
 		rest, err := t.sendBulk(ctx, r)
 		if err != nil {
-			return err
+			return t.store.failure(ctx, t.own, err)
 		}
 		if err = t.commit(ctx, rest, t.heldKey.beginCommit()); err != nil && !errors.Is(err, store.ErrCommitUnknown) {
 			t.heldKey.commitFailed()
@@ -43,7 +46,7 @@ func (t *tx) fitToCommit() error {
 	if failed := t.inspect(nil); failed != nil {
 		return failed
 	}
-	if t.conn.PgConn().TxStatus() != 'E' {
+	if t.own.PgConn().TxStatus() != 'E' {
 		return nil
 	}
 	err := errors.New("postgres: a statement failed and its error was ignored, so the transaction cannot commit")
@@ -56,7 +59,7 @@ func (t *tx) fitToCommit() error {
 // commit sends the gate's records and COMMIT in one round trip.
 func (t *tx) commit(ctx context.Context, r store.Records, row rowState) error {
 	// The end of ctx destroys the connection, so pgx need not watch it too.
-	p := t.store.newTrip(context.Background(), t.conn, t.options.System)
+	p := t.store.newTrip(context.Background(), t.own, t.options.System)
 	if !t.options.Claim.Empty() || r.Audit != nil || len(r.Events) > 0 {
 		t.addRecords(p, r, row)
 	} else if !t.options.ReadOnly {
@@ -83,16 +86,16 @@ func (t *tx) commit(ctx context.Context, r store.Records, row rowState) error {
 	switch {
 	case err == nil && tag.String() != "COMMIT":
 		return pgx.ErrTxCommitRollback
-	case err == nil && !waitCancelled(t.conn):
+	case err == nil && !waitCancelled(t.own):
 		return nil
 	case err == nil:
 		err = errWaitCancelled
 	case row == noRow && t.store.keyTaken(err):
 		return takenOver{err}
 	case t.options.ReadOnly, savedNothing(err, unanswered == 1):
-		return t.store.failure(ctx, t.conn, err)
+		return t.store.failure(ctx, t.own, err)
 	case ctx.Err() == nil:
-		t.store.learnFrom(err, t.conn.IsClosed())
+		t.store.learnFrom(err, t.own.IsClosed())
 	}
 	return fmt.Errorf("%w: %w", store.ErrCommitUnknown, err)
 }

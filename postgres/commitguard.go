@@ -33,7 +33,7 @@ func (t *tx) addGuard(p *trip) {
 
 // checkText also looks at the status, for a transaction ended through the raw connection.
 func (t *tx) checkText(query string) error {
-	if txguard.EndsTransaction(query) || t.conn.PgConn().TxStatus() == 'I' {
+	if txguard.EndsTransaction(query) || t.own.PgConn().TxStatus() == 'I' {
 		return txguard.ErrNotYours
 	}
 	if t.guarded || !t.exposed.Load() && txguard.IsOneQuery(query) {
@@ -45,7 +45,7 @@ func (t *tx) checkText(query string) error {
 // declareGuard needs the lock of t.guard. While results are open the connection takes no
 // other statement either, and an aborted transaction without a savepoint cannot commit.
 func (t *tx) declareGuard() error {
-	if pg := t.conn.PgConn(); t.guarded || t.options.ReadOnly || pg.IsClosed() || pg.IsBusy() || pg.TxStatus() != 'T' {
+	if pg := t.own.PgConn(); t.guarded || t.options.ReadOnly || pg.IsClosed() || pg.IsBusy() || pg.TxStatus() != 'T' {
 		return nil
 	}
 	t.store.needGuard.Store(t.options.Code, true)
@@ -53,7 +53,7 @@ func (t *tx) declareGuard() error {
 	ctx := context.Background()
 	_, err := t.conn.Exec(ctx, t.store.sql(declareGuardSQL))
 	t.guarded = err == nil
-	return failure(ctx, t.conn, err)
+	return failure(ctx, t.own, err)
 }
 
 // noteRewriters is for a statement's arguments, one of which may replace its text.

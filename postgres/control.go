@@ -127,9 +127,15 @@ const (
 	stateNoSlots     = "53300"
 )
 
+// serverError is the server's error as pgx has it, and as other drivers do under Join.
+type serverError interface {
+	error
+	SQLState() string
+}
+
 func sqlState(err error) string {
-	if e, ok := errors.AsType[*pgconn.PgError](err); ok {
-		return e.Code
+	if e, ok := errors.AsType[serverError](err); ok {
+		return e.SQLState()
 	}
 	return ""
 }

@@ -71,7 +71,11 @@ func (s *pgStore) SearchAudit(ctx context.Context, f store.AuditFilter, w store.
 	}
 	var list []scanned
 	key, condition := auditPath(f.Index())
-	err = s.control(ctx, s.owner, func(b *pgx.Batch) {
+	var as string
+	if f.AsTenant {
+		as = f.Tenant
+	}
+	err = s.readAudit(ctx, as, func(b *pgx.Batch) {
 		// On a wrong estimate, the planner would fetch all of an actor's rows and sort them.
 		b.Queue(`SET LOCAL enable_sort = off`)
 		b.Queue(s.sql(fmt.Sprintf(searchAuditSQL, key, condition)), f.Tenant, f.RequestID, f.Outcome, f.Action, f.Actor.Kind, f.Actor.ID,
@@ -89,17 +93,22 @@ func (s *pgStore) SearchAudit(ctx context.Context, f store.AuditFilter, w store.
 	return finds, err
 }
 
+// seekAuditSQL takes an index's key and its condition.
 const seekAuditSQL = `
 WITH RECURSIVE span (low, high) AS (
-	SELECT 1::bigint, coalesce((SELECT id FROM @schema@.audit ORDER BY id + 0 DESC LIMIT 1), 0) + 1
+	SELECT 1::bigint, coalesce((SELECT id FROM @schema@.audit WHERE %[2]s ORDER BY %[1]s DESC LIMIT 1), 0) + 1
 	UNION ALL
 	SELECT CASE WHEN early THEN middle + 1 ELSE low END, CASE WHEN early THEN high ELSE middle END
 	FROM span, LATERAL (SELECT (low + high) / 2) half (middle)
-	LEFT JOIN LATERAL (SELECT at < $1::timestamptz FROM @schema@.audit WHERE id + 0 >= middle ORDER BY id + 0 LIMIT 1) probe (early) ON true
+	LEFT JOIN LATERAL (SELECT at < $2::timestamptz FROM @schema@.audit WHERE %[2]s AND %[1]s >= middle ORDER BY %[1]s LIMIT 1) probe (early) ON true
 	WHERE low < high
-) SELECT max(low) FROM span`
+) SELECT max(low), $1::text FROM span`
 
-func (s *pgStore) SeekAudit(ctx context.Context, at time.Time) (id int64, err error) {
-	err = s.control(ctx, s.owner, func(b *pgx.Batch) { b.Queue(s.sql(seekAuditSQL), at).QueryRow(into(&id)) })
+func (s *pgStore) SeekAudit(ctx context.Context, tenant string, at time.Time) (id int64, err error) {
+	key, condition := auditPath(store.AuditFilter{Tenant: tenant}.Index())
+	err = s.readAudit(ctx, tenant, func(b *pgx.Batch) {
+		b.Queue(`SET LOCAL enable_sort = off`)
+		b.Queue(s.sql(fmt.Sprintf(seekAuditSQL, key, condition)), tenant, at).QueryRow(into(&id, nil))
+	})
 	return id, err
 }

@@ -109,7 +109,7 @@ func (r *pgxRows) Conn() *pgx.Conn                              { return r.owner
 
 func (r *pgxRows) TypeMap() *pgtype.Map {
 	var types *pgtype.Map
-	if r.owner.tx.guard.Peek(func() { types = r.owner.tx.conn.TypeMap() }); types != nil {
+	if r.owner.tx.guard.Peek(func() { types = r.owner.tx.bare().TypeMap() }); types != nil {
 		return types
 	}
 	return pgtype.NewMap()

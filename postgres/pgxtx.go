@@ -13,7 +13,7 @@ import (
 )
 
 // Tx returns the transaction behind db.Tx() as a pgx.Tx. It panics if there is no
-// transaction, or if the store is not PostgreSQL.
+// transaction, if the store is not PostgreSQL, or in Join; use JoinPgx there.
 //
 // Begin makes a savepoint. Commit and Rollback on the transaction itself fail the
 // action, and every statement is refused once the transaction has ended. Conn is
@@ -24,6 +24,9 @@ func Tx(db writegate.DB) pgx.Tx {
 	t, ok := store.TxOf(db).(*tx)
 	if !ok {
 		panic("postgres: Tx needs a gate whose store is PostgreSQL")
+	}
+	if _, ok := t.conn.(sqlStatements); ok {
+		panic("postgres: Tx does not work in Join, whose *sql.Tx hides its driver; use db.Tx(), or JoinPgx")
 	}
 	return &pgxTx{tx: t}
 }
@@ -112,6 +115,13 @@ func (p *pgxTx) LargeObjects() pgx.LargeObjects {
 func (p *pgxTx) Conn() (conn *pgx.Conn) {
 	p.tx.exposed.Store(true)
 	_ = p.tx.guard.Do(func() error { return nil }) // It declares the commit guard, or fails the transaction.
-	p.tx.guard.Peek(func() { conn = p.tx.conn })
+	p.tx.guard.Peek(func() { conn = p.tx.bare() })
 	return conn
+}
+
+func (t *tx) bare() *pgx.Conn {
+	if outer, ok := t.conn.(pgx.Tx); ok {
+		return outer.Conn()
+	}
+	return t.own
 }

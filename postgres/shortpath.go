@@ -69,7 +69,7 @@ func (t *tx) admitShort(ctx context.Context, a store.Ask) (adm store.Admission, 
 	if err != nil {
 		return adm, err
 	}
-	p := t.store.newTrip(ctx, t.conn, false)
+	p := t.store.newTrip(ctx, t.own, false)
 	enterAt := p.add(begin) + 1
 	if t.idleParams(p); r != nil {
 		p.number(keyMark(r.Hashes[0])).number(r.Life.Milliseconds() + 1).number(claimLock(a.Claim)).number(t.store.keyLock(a.Claim))

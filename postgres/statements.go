@@ -28,6 +28,9 @@ func outdatedStatement(err error) bool {
 }
 
 func (t *tx) mustDescribe(query string) bool {
+	if t.joined != nil {
+		return false // The connection and its mode are the application's.
+	}
 	switch t.store.modes[t.options.System] {
 	case pgx.QueryExecModeCacheStatement:
 		return !t.options.Repeatable && txguard.TakesAllColumns(query)

@@ -92,6 +92,8 @@ type pgStore struct {
 	mayEndBackends  bool
 	defaultIsStrict atomic.Bool
 	queues          atomic.Pointer[turnQueues]
+	// lastSeen is the databaseSQL of the store's own connections, when it last asked.
+	lastSeen atomic.Value
 	// modes says how a transaction's pool sends statements, by TxOptions.System.
 	modes map[bool]pgx.QueryExecMode
 

@@ -21,13 +21,26 @@ import (
 // sideTimeout bounds the statements that a failing transaction runs on another connection.
 const sideTimeout = 2 * time.Second
 
+// statements is what a *pgx.Conn and a pgx.Tx have in common.
+type statements interface {
+	Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error)
+	Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)
+	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
+	SendBatch(ctx context.Context, b *pgx.Batch) pgx.BatchResults
+	CopyFrom(ctx context.Context, table pgx.Identifier, columns []string, src pgx.CopyFromSource) (int64, error)
+	Prepare(ctx context.Context, name, sql string) (*pgconn.StatementDescription, error)
+}
+
 // tx implements store.Tx.
 type tx struct {
 	store   *pgStore
 	options store.TxOptions
 	held    *stdlib.Conn
-	conn    *pgx.Conn
-	slot    limit.Slot
+	// conn takes the statements. It is own, or else the transaction that was joined.
+	conn   statements
+	own    *pgx.Conn
+	joined *joined
+	slot   limit.Slot
 	// backend is the server's process, also behind a pooler.
 	backend int64
 	guard   txguard.Guard
@@ -61,7 +74,7 @@ type tx struct {
 }
 
 func newTx(s *pgStore, held *stdlib.Conn, slot limit.Slot, o store.TxOptions) *tx {
-	t := &tx{store: s, options: o, held: held, conn: held.Conn(), slot: slot}
+	t := &tx{store: s, options: o, held: held, conn: held.Conn(), own: held.Conn(), slot: slot}
 	t.guard.CheckText, t.guard.Inspect = t.checkText, t.inspect
 	t.handle, t.dispose = t.store.handles.Lazy(&t.guard, sqlConn{held, t})
 	return t
@@ -70,7 +83,7 @@ func newTx(s *pgStore, held *stdlib.Conn, slot limit.Slot, o store.TxOptions) *t
 func (t *tx) SQL() *sql.Tx { return t.handle() }
 
 func (t *tx) inspect(err error) error {
-	pg := t.conn.PgConn()
+	pg := t.own.PgConn()
 	if pg.IsClosed() || err != nil && sqlState(err) != "" {
 		t.reserveSoon()
 	}
@@ -122,8 +135,9 @@ func (t *tx) EnterTenant(ctx context.Context, tenant string) (block *store.Rule,
 }
 
 func (t *tx) Explain(err error) error {
-	if err == nil {
-		return nil
+	// Around Join, the application's code expects its driver's errors.
+	if err == nil || t.joined != nil {
+		return err
 	}
 	err = t.classify(err)
 	// The handler may have replaced the error, or have only "transaction is aborted".
@@ -181,7 +195,13 @@ func (e takenOver) Is(target error) bool {
 	return errors.Is(e.cause, target)
 }
 
-func (t *tx) Rollback(ctx context.Context) { _ = t.end(ctx, func() error { return nil }) }
+func (t *tx) Rollback(ctx context.Context) {
+	if t.joined != nil {
+		t.undoJoin(ctx)
+		return
+	}
+	_ = t.end(ctx, func() error { return nil })
+}
 
 // end takes the connection from application code, runs last, rolls back whatever
 // is still open and gives the connection up.
@@ -193,7 +213,7 @@ func (t *tx) end(ctx context.Context, last func() error) error {
 	}
 	defer t.release()
 	err := last()
-	rollBack(ctx, t.conn)
+	rollBack(ctx, t.own)
 	return err
 }
 
@@ -209,8 +229,8 @@ func (t *tx) destroy() {
 	t.destroyed = true
 	ctx, cancel := context.WithTimeout(context.Background(), sideTimeout)
 	defer cancel()
-	_ = t.conn.PgConn().CancelRequest(ctx)
-	_ = t.conn.PgConn().Conn().Close()
+	_ = t.own.PgConn().CancelRequest(ctx)
+	_ = t.own.PgConn().Conn().Close()
 }
 
 func (t *tx) release() {
@@ -221,12 +241,12 @@ func (t *tx) release() {
 	if !t.destroyed && errors.Is(t.guard.Failure(), store.ErrUnavailable) {
 		t.store.learnFrom(nil, true)
 	}
-	if t.heldKey != nil && !t.destroyed && !t.conn.IsClosed() && t.conn.PgConn().TxStatus() == 'I' {
+	if t.heldKey != nil && !t.destroyed && !t.own.IsClosed() && t.own.PgConn().TxStatus() == 'I' {
 		t.heldKey.ended.Store(true)
 	}
 	if t.destroyed {
 		// pgx may not have touched the closed socket yet, and would pool it.
-		_ = t.conn.Close(context.Background())
+		_ = t.own.Close(context.Background())
 	}
 	_ = t.held.Close()
 	t.slot.Release()

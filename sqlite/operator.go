@@ -87,7 +87,7 @@ func (s *sqliteStore) SearchAudit(ctx context.Context, f store.AuditFilter, w st
 	return finds, err
 }
 
-func (s *sqliteStore) SeekAudit(ctx context.Context, at time.Time) (low int64, err error) {
+func (s *sqliteStore) SeekAudit(ctx context.Context, _ string, at time.Time) (low int64, err error) {
 	err = s.data.read(ctx, func(c *conn) error {
 		var high int64
 		_, err := c.get(`select 1, coalesce(max(id), 0) + 1 from writegate_audit`, nil, &low, &high)

@@ -52,6 +52,8 @@ type Parts struct {
 	Secrets func() []string
 	// RevokeCookie ends the session whose cookie a request has, if any.
 	RevokeCookie func(context.Context, http.Header) error
+	// Join runs fn in a transaction of the application's. The Holder is a writegate.DB.
+	Join func(ctx context.Context, o store.JoinOptions, fn func(context.Context, store.Holder) error) error
 }
 
 // Share is the usage of one kind of slot. Name is an action's or a sink's.

@@ -14,8 +14,9 @@ type AuditLog interface {
 	// SearchAudit reads one window of the audit log, across tenants, newest first.
 	SearchAudit(ctx context.Context, f AuditFilter, w AuditWindow) (AuditFinds, error)
 	// SeekAudit returns the id at which the log reaches a time. It bisects, since
-	// ids follow the clock, and so spares every write an index on the time.
-	SeekAudit(ctx context.Context, at time.Time) (int64, error)
+	// ids follow the clock, and so spares every write an index on the time. With a
+	// tenant, the id need hold only for that tenant's rows, and the owner is not needed.
+	SeekAudit(ctx context.Context, tenant string, at time.Time) (int64, error)
 }
 
 // Audit is a row of the audit log. The store sets ID and At.
@@ -40,6 +41,8 @@ type AuditFilter struct {
 	Actor                                                        Actor
 	// Since is inclusive, and Until exclusive.
 	Since, Until time.Time
+	// AsTenant searches with the rights of Tenant, and so without the owner.
+	AsTenant bool
 }
 
 // AuditIndex names the index along which a search walks.

@@ -12,6 +12,10 @@ type Transactions interface {
 	// Begin opens a transaction. It fails with ErrOwnershipLost if the options
 	// name a claim that is no longer held.
 	Begin(ctx context.Context, o TxOptions) (Tx, error)
+	// Join enters a tenant in a savepoint of the application's own transaction. Commit writes
+	// the turns and events and releases that, and Rollback undoes it. Both leave the tenant.
+	// For a blocked tenant it returns only the block.
+	Join(ctx context.Context, o JoinOptions) (tx Tx, block *Rule, err error)
 	// HoldsWriteLock reports whether the code of ctx is inside a transaction that keeps
 	// all others from writing.
 	HoldsWriteLock(ctx context.Context) bool
@@ -35,6 +39,15 @@ type TxOptions struct {
 	Repeatable bool
 	// MaxIdle, if set, lets the database end a transaction whose process hangs.
 	MaxIdle time.Duration
+}
+
+// JoinOptions describe a part of the application's own transaction.
+type JoinOptions struct {
+	// Outer is that transaction, in a type that the store knows.
+	Outer  any
+	Tenant string
+	// WithoutRLS accepts a role that the policies do not bind.
+	WithoutRLS bool
 }
 
 // SystemMode returns the options of a transaction that sees all tenants.

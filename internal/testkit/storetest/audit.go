@@ -16,7 +16,7 @@ func auditCases() []testCase {
 }
 
 func auditWindow(n *node) {
-	empty, err := n.store.SeekAudit(n.ctx, time.Now())
+	empty, err := n.store.SeekAudit(n.ctx, "", time.Now())
 	n.ok(err)
 	equal(n, "the place in an empty log", empty, 1)
 	for _, action := range []string{"wanted", "other", "other", "wanted"} {

@@ -13,4 +13,10 @@ type User struct {
 	OrgID int64
 }
 
-var userFrom func(context.Context) (User, bool)
+var (
+	userFrom    func(context.Context) (User, bool)
+	sendReceipt *writegate.TurnType[int64, struct{}]
+	tx          *sql.Tx
+	org         string
+	fn          func(context.Context, writegate.DB) error
+)

@@ -1,0 +1,2 @@
+// Package join tests postgres.Join with the drivers that services use.
+package join
