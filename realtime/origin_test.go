@@ -7,8 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/coder/websocket"
-
 	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/testkit"
 )
@@ -31,7 +29,7 @@ func TestATenantsOriginWatchesOnlyItsTenantWhileItIsTheirs(t *testing.T) {
 			c, checks := dial(t, n.url+"/acme/news", from(domain)).subscribed(), n.checks.Load()
 			testkit.Eventually(t, "it has passed a recheck", func() bool { return n.checks.Load() > checks })
 			tenant.Store(next)
-			c.closedWith("origin_not_allowed", websocket.StatusPolicyViolation)
+			c.closedWith("origin_not_allowed", 4403)
 		}
 	})
 }

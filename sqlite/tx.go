@@ -34,12 +34,12 @@ type tx struct {
 	markFreed context.CancelFunc
 }
 
-// Begin needs no isolation level and no revision lock, as writers run one at a
-// time, and no idle limit, as there is no server to outlast a hung process.
 func (s *sqliteStore) Join(context.Context, store.JoinOptions) (store.Tx, *store.Rule, error) {
 	return nil, nil, errors.New("writegate: Join needs a gate whose store is PostgreSQL")
 }
 
+// Begin needs no isolation level and no revision lock, as writers run one at a
+// time, and no idle limit, as there is no server to outlast a hung process.
 func (s *sqliteStore) Begin(ctx context.Context, o store.TxOptions) (store.Tx, error) {
 	return s.begin(ctx, o, 0)
 }
