@@ -72,7 +72,7 @@ func newApps(t *testing.T, host string, sameSite http.SameSite) *apps {
 		},
 	})
 	write, writeErr := writegate.Define(node.Gate, writegate.Spec[in, int64]{
-		Name: "write", Timeout: testkit.Patience, Tenant: tenant, Authorize: writegate.Anyone[in],
+		Name: "note.put", Timeout: testkit.Patience, Tenant: tenant, Authorize: writegate.Anyone[in],
 		RateLimit: &writegate.RateLimit[in]{Limit: 1, Window: 10 * testkit.Patience},
 		Execute: func(_ context.Context, c *writegate.Call, i in) (int64, error) {
 			return a.writes.Add(1), c.Emit(writegate.Event{Name: "written", Channel: "notes", Data: i.Tenant})
