@@ -6,6 +6,7 @@ import (
 	"database/sql/driver"
 	"io"
 	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -45,26 +46,21 @@ func (s sqlStatements) QueryRow(ctx context.Context, query string, args ...any) 
 	return s.tx.QueryRowContext(ctx, query, plainArgs(args)...)
 }
 
-// plainArgs has arrays sent as text, which every driver can do.
+// plainArgs has arrays sent as text, which every driver can do. It must be a string: pgx would
+// parse the text of a driver.Valuer, and send its rows as one flat list.
 func plainArgs(args []any) []any {
-	plain := make([]any, len(args))
+	plain := slices.Clone(args)
 	for i, arg := range args {
-		switch plain[i] = arg; arg.(type) {
+		switch arg.(type) {
 		case []string, pgtype.Array[string]:
-			plain[i] = textArray{arg}
+			// It fails only for a type that it does not know, and gives nil for NULL.
+			text, _ := pgtype.NewMap().Encode(pgtype.TextArrayOID, pgtype.TextFormatCode, arg, nil)
+			if plain[i] = nil; text != nil {
+				plain[i] = string(text)
+			}
 		}
 	}
 	return plain
-}
-
-type textArray struct{ array any }
-
-func (a textArray) Value() (driver.Value, error) {
-	text, err := pgtype.NewMap().Encode(pgtype.TextArrayOID, pgtype.TextFormatCode, a.array, nil)
-	if text == nil {
-		return nil, err
-	}
-	return string(text), err
 }
 
 // anyValue leaves the conversion of arguments to the application's driver.
