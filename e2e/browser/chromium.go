@@ -5,6 +5,7 @@ import (
 	"context"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"sync"
 	"testing"
 
@@ -33,15 +34,30 @@ func chromium(t testing.TB) context.Context {
 		t.Skip("needs chromium on PATH; scripts/test installs it")
 	}
 	shared.once.Do(func() {
-		allocator, release := chromedp.NewExecAllocator(context.Background(), options(path)...)
+		var profile string
+		if profile, shared.err = newProfile(); shared.err != nil {
+			return
+		}
+		allocator, release := chromedp.NewExecAllocator(context.Background(), append(options(path), chromedp.UserDataDir(profile))...)
 		ctx, cancel := chromedp.NewContext(allocator)
-		shared.ctx, shared.stop = ctx, func() { cancel(); release() }
+		shared.ctx, shared.stop = ctx, func() { cancel(); release(); _ = os.RemoveAll(profile) }
 		shared.err = chromedp.Do(ctx)
 	})
 	if shared.err != nil {
 		t.Fatalf("starting %s: %v", path, shared.err)
 	}
 	return shared.ctx
+}
+
+// newProfile makes a profile that accepts third-party cookies, which not every build does by default.
+func newProfile() (dir string, err error) {
+	if dir, err = os.MkdirTemp("", "writegate-chromium"); err != nil {
+		return "", err
+	}
+	if err := os.Mkdir(filepath.Join(dir, "Default"), 0o700); err != nil {
+		return "", err
+	}
+	return dir, os.WriteFile(filepath.Join(dir, "Default", "Preferences"), []byte(`{"profile":{"cookie_controls_mode":0}}`), 0o600)
 }
 
 func options(path string) []chromedp.ExecAllocatorOption {

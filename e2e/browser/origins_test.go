@@ -96,12 +96,11 @@ func newApps(t *testing.T, host string, sameSite http.SameSite) *apps {
 	return a
 }
 
-// openApp returns a function that evaluates calls and their expected answers, in pairs.
-func openApp(t *testing.T, url string) (*browser.Tab, func(pairs ...string)) {
-	tab := browser.Open(t, url)
+// expecting returns a function that evaluates calls and their expected answers, in pairs.
+func expecting(t *testing.T, tab *browser.Tab) func(pairs ...string) {
 	tab.Expect("Failed to load resource")
 	tab.Expect("blocked by CORS policy")
-	return tab, func(pairs ...string) {
+	return func(pairs ...string) {
 		t.Helper()
 		tab.WaitFor("window.ready")
 		for i := 0; i < len(pairs); i += 2 {
@@ -113,7 +112,8 @@ func openApp(t *testing.T, url string) (*browser.Tab, func(pairs ...string)) {
 func TestAppsOnOtherOrigins(t *testing.T) {
 	t.Parallel()
 	a := newApps(t, "127.0.0.1", 0)
-	tab, want := openApp(t, a.own)
+	tab := browser.Open(t, a.own)
+	want := expecting(t, tab)
 	want(`read("acme")`, "failed authentication_required", `logIn()`, "done ada", `read("acme")`, "done ada@acme", `other()`, "readable",
 		`write("rival", "k")`, "done 1", `write("rival", "k")`, "done 1 replayed", `write("rival", "k2")`, "failed rate_limited later")
 
@@ -133,8 +133,9 @@ func TestAppsOnOtherOrigins(t *testing.T) {
 
 func TestAnAppOnAnotherSiteNeedsSameSiteNone(t *testing.T) {
 	t.Parallel()
-	for mode, answer := range map[http.SameSite]string{http.SameSiteLaxMode: "failed authentication_required", http.SameSiteNoneMode: "done 1"} {
-		_, want := openApp(t, newApps(t, "localhost", mode).acme)
-		want(`logIn()`, "done ada", `write("acme", "k")`, answer)
-	}
+	tab := browser.OpenInProfile(t, newApps(t, "localhost", http.SameSiteLaxMode).acme)
+	want := expecting(t, tab)
+	want(`logIn()`, "done ada", `write("acme", "k")`, "failed authentication_required")
+	tab.Go(newApps(t, "localhost", http.SameSiteNoneMode).acme)
+	want(`logIn()`, "done ada", `write("acme", "k")`, "done 1")
 }

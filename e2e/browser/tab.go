@@ -34,6 +34,13 @@ func Open(t testing.TB, url string) *Tab {
 	return open(chromium(t), t, url, chromedp.WithNewBrowserContext())
 }
 
+// OpenInProfile loads url in the browser's one ordinary profile. The private contexts
+// of Open refuse third-party cookies.
+func OpenInProfile(t testing.TB, url string) *Tab {
+	t.Helper()
+	return open(chromium(t), t, url)
+}
+
 // NewTab loads url in another tab with the same cookies.
 func (b *Tab) NewTab(url string) *Tab {
 	b.t.Helper()
