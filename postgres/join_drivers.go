@@ -92,7 +92,7 @@ func (c sqlTxConn) QueryContext(ctx context.Context, query string, args []driver
 	}
 	types, err := rows.ColumnTypes()
 	if err != nil {
-		_ = rows.Close()
+		_ = rows.Close() //nolint:sqlclosecheck // Otherwise they are the caller's to close.
 		return nil, err
 	}
 	return sqlTxRows{rows, types}, nil
