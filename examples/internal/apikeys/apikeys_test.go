@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/writegate/writegate"
-	"github.com/writegate/writegate/examples/apikeys"
+	"github.com/writegate/writegate/examples/internal/apikeys"
 	"github.com/writegate/writegate/httpgate"
 	"github.com/writegate/writegate/internal/testkit"
 )
