@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"html/template"
-	"io"
 	"log"
 	"net/http"
 	"net/http/httptest"
@@ -115,7 +114,6 @@ func ExampleHandler_WithAuthenticator_signedWebhook() {
 	}
 	record := must(writegate.Define(gate, writegate.Spec[Payment, bool]{
 		Name:        "payment.record",
-		CSRF:        writegate.CSRFOff("the provider signs each request"),
 		Tenant:      func(_ context.Context, _ *writegate.Call, p Payment) (string, error) { return p.Tenant, nil },
 		Authorize:   writegate.Anyone[Payment],
 		Idempotency: &writegate.Idempotency[Payment]{Required: true, TTL: 7 * 24 * time.Hour}, // As long as the provider retries.
@@ -124,30 +122,15 @@ func ExampleHandler_WithAuthenticator_signedWebhook() {
 			return true, nil
 		},
 	}))
-	secret := must(standardwebhooks.NewWebhook(webhook.NewSecret())) // The provider gives you this secret.
-	verified := httpgate.Handle(record).
-		WithAuthenticator(func(r *http.Request) (writegate.Identity, error) {
-			body, err := io.ReadAll(r.Body)
-			if err == nil {
-				err = secret.Verify(body, r.Header)
-			}
-			if err != nil {
-				return writegate.Identity{}, err
-			}
-			return writegate.Identity{Actor: writegate.Actor{Kind: "provider", ID: "payments"}}, nil
-		}).
-		// The strict decoder would refuse the fields that the provider adds.
-		WithDecoder(func(_ *http.Request, body []byte, p *Payment) error { return json.Unmarshal(body, p) })
-	handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		r = r.Clone(r.Context())
-		r.Header.Set("Idempotency-Key", r.Header.Get("Webhook-Id")) // The signature covers it.
-		verified.ServeHTTP(w, r)
-	})
+	secret := webhook.NewSecret() // The provider gives you this secret.
+	handler := httpgate.Handle(record).
+		WithAuthenticator(must(webhook.Authenticator(webhook.Sender{Name: "payments", Secrets: []string{secret}})))
 
+	// What the provider does. Members that Payment lacks are ignored.
 	body, now := `{"tenant":"acme","cents":500,"currency":"EUR"}`, time.Now()
 	signed := map[string]string{
 		"Webhook-Id": "msg_1", "Webhook-Timestamp": strconv.FormatInt(now.Unix(), 10),
-		"Webhook-Signature": must(secret.Sign("msg_1", now, []byte(body))),
+		"Webhook-Signature": must(must(standardwebhooks.NewWebhook(secret)).Sign("msg_1", now, []byte(body))),
 	}
 	fmt.Println(post(handler, "/", body, signed).Code)
 	fmt.Println("replayed:", post(handler, "/", body, signed).Header().Get("Idempotent-Replayed"))
@@ -279,7 +262,7 @@ func Example_session() {
 }
 
 // An error from Execute rolls everything back. A failed sign-in must still count, so
-// Execute returns the refusal as its result, and the responder answers it as an error.
+// Execute marks its refusal with CommitAnd.
 func Example_refusalThatCommits() {
 	gate, stop := startGate(browsers, `CREATE TABLE codes (user_id text PRIMARY KEY, code text, attempts integer);
 		INSERT INTO codes VALUES ('ada', '482913', 0), ('bob', '730164', 0)`)
@@ -299,27 +282,20 @@ func Example_refusalThatCommits() {
 			var code string
 			err = c.Tx().QueryRowContext(ctx,
 				`UPDATE codes SET attempts = attempts + 1 WHERE user_id = $1 AND attempts < 2 RETURNING code`, in.User).Scan(&code)
-			if errors.Is(err, sql.ErrNoRows) {
-				return false, nil
+			if err != nil && !errors.Is(err, sql.ErrNoRows) {
+				return false, err
 			}
 			if err != nil || subtle.ConstantTimeCompare([]byte(code), []byte(in.Code)) != 1 {
-				return false, err
+				return false, writegate.CommitAnd(writegate.Deny("wrong_code"))
 			}
 			_, err = c.Tx().ExecContext(ctx, `DELETE FROM codes WHERE user_id = $1`, in.User)
 			return true, err
 		},
 		Transaction: writegate.Transaction[SignIn, bool]{
-			AfterCommit: func(ctx context.Context, c *writegate.Call, in SignIn, accepted bool) (err error) {
-				if accepted {
-					_, err = c.Login(ctx, writegate.User(in.User))
-				}
+			// It takes the result, so it does not run after a refusal.
+			AfterCommit: func(ctx context.Context, c *writegate.Call, in SignIn, _ bool) error {
+				_, err := c.Login(ctx, writegate.User(in.User))
 				return err
-			},
-		},
-		// The row's outcome is "committed" either way.
-		Audit: writegate.Audit[SignIn, bool]{
-			Changes: func(in SignIn, accepted bool) (any, error) {
-				return map[string]any{"user": in.User, "accepted": accepted}, nil
 			},
 		},
 	}))
@@ -327,8 +303,6 @@ func Example_refusalThatCommits() {
 		switch {
 		case err != nil:
 			httpgate.Problem(w, err)
-		case !res.Value:
-			httpgate.Problem(w, writegate.Deny("wrong_code"))
 		case res.Meta.Cookie == nil:
 			httpgate.Problem(w, errors.New("no session was made")) // A failure after the commit is only in Meta.Issues.
 		default:
