@@ -109,6 +109,12 @@ func TestLosingTheRoleClosesTheStreamAndRefusesWrites(t *testing.T) {
 	tab.Screenshots("dashboard-role-lost")
 
 	server.Deauthorize("1")
+	tab.Expect("status of 401")
+	tab.Click("#save")
+	tab.WaitText("#settings .outcome", "Log in again")
+	tab.WaitText("#refused", "Log in again")
+	tab.Reload()
+	tab.WaitText(".notice", "Your Discord login has ended")
 	tab.Go(d.URL)
 	tab.WaitText(".notice", "log in with Discord again")
 }

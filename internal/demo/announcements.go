@@ -19,6 +19,8 @@ const (
 	maxRecipients = 100
 	// maxAddress is SMTP's limit, in bytes.
 	maxAddress = 254
+	// The names of the steps begin with these.
+	postIn, mailTo = "post in ", "mail to "
 )
 
 type announcement struct {
@@ -66,14 +68,14 @@ func (a *App) deliver(ctx context.Context, t *writegate.Turn, in announcement) (
 	}
 	var failures error
 	if in.ChannelID != "" {
-		_, failures = writegate.Perform(ctx, t, "post in "+in.ChannelID, a.config.Bot.Message(in.ChannelID, in.Text))
+		_, failures = writegate.Perform(ctx, t, postIn+in.ChannelID, a.config.Bot.Message(in.ChannelID, in.Text))
 	}
 	firstLine, _, _ := strings.Cut(strings.TrimSpace(in.Text), "\n")
 	for _, to := range in.MailTo {
 		// One refusal does not cost the others their mail. Once the turn is suspended
 		// or in doubt, Perform sends nothing more and the run's result is ignored.
 		letter := mail.Message{To: []string{to}, Subject: fmt.Sprintf("%.80s", firstLine), Text: in.Text}
-		_, err := writegate.Perform(ctx, t, "mail to "+to, a.config.Mail.Message(letter))
+		_, err := writegate.Perform(ctx, t, mailTo+to, a.config.Mail.Message(letter))
 		failures = errors.Join(failures, err)
 	}
 	if failures != nil {

@@ -6,7 +6,9 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"path"
 	"strings"
+	"sync"
 
 	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/discord"
@@ -50,6 +52,8 @@ type App struct {
 	cache   *writegate.Cache[settings]
 	// checkChannel is nil without a bot.
 	checkChannel *writegate.Action[string, struct{}]
+	// namesInUse has those who logged in by name, which may look like an id of Discord's.
+	namesInUse sync.Map
 }
 
 // New prepares the demo's tables and defines its actions on gate.
@@ -69,7 +73,29 @@ func New(ctx context.Context, gate *writegate.Gate, config Config) (*App, error)
 	)
 }
 
-func (a *App) ServeHTTP(w http.ResponseWriter, r *http.Request) { a.mux.ServeHTTP(w, r) }
+func (a *App) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if a.serves(r) || r.Method != http.MethodGet {
+		a.mux.ServeHTTP(w, r)
+		return
+	}
+	// Clean drops a trailing slash, and leaves no leading pair that a browser would read as a host.
+	clean := r.Clone(r.Context())
+	clean.URL.Path, clean.URL.RawPath = path.Clean(r.URL.Path), ""
+	switch {
+	case a.serves(clean):
+		http.Redirect(w, r, clean.URL.RequestURI(), http.StatusPermanentRedirect)
+	case strings.Contains(r.Header.Get("Accept"), "text/html"):
+		problem := &writegate.Error{Code: writegate.CodeNotFound, Status: http.StatusNotFound, Message: "There is no page at this address."}
+		render(w, problem.Status, "problem.html", view{Config: a.config, Problem: problem})
+	default:
+		a.mux.ServeHTTP(w, r)
+	}
+}
+
+func (a *App) serves(r *http.Request) bool {
+	_, route := a.mux.Handler(r)
+	return route != ""
+}
 
 // mount defines an action, serves it on a route with the status of its success, and
 // describes it, with the errors that its own code gives.

@@ -27,8 +27,9 @@ func (a *App) isServer(c *writegate.Call) bool {
 // requireManageServer asks Discord on every call, so a lost role counts at once.
 func (a *App) requireManageServer(ctx context.Context, c *writegate.Call) (discord.Guild, error) {
 	guild, err := a.config.Discord.RequireGuild(ctx, c, c.Tenant(), discord.ManageGuild)
-	if a.config.Development && errors.Is(err, writegate.CodeAuthenticationRequired) {
-		// A user who logged in by name has no account at Discord.
+	_, byName := a.namesInUse.Load(c.Actor().ID)
+	if (byName || !discord.ValidID(c.Actor().ID)) && errors.Is(err, writegate.CodeAuthenticationRequired) {
+		// A user who logged in by name has no login at Discord that could have ended.
 		return guild, writegate.Deny(discord.CodeMissingPermission)
 	}
 	return guild, err

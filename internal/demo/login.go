@@ -31,6 +31,7 @@ func (a *App) mountLogin() error {
 		Authorize:         writegate.Anyone[login],
 		Transaction:       writegate.Transaction[login, loggedIn]{None: true},
 		Execute: func(ctx context.Context, c *writegate.Call, in login) (loggedIn, error) {
+			a.namesInUse.Store(in.User, true)
 			session, err := c.Login(ctx, writegate.User(in.User))
 			return loggedIn{in.User, session.CSRFToken}, err
 		},

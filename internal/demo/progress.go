@@ -5,24 +5,29 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/operator"
 )
 
-// progress leaves out the turn's errors, which are for operators.
+// progress has a receiver's refusal, but leaves out the other errors, which are for operators.
 type progress struct {
 	ID        string              `json:"id"`
 	State     writegate.TurnState `json:"state"`
 	Text      string              `json:"text"`
 	CreatedAt time.Time           `json:"created_at"`
 	Steps     []step              `json:"steps"`
+	// Remaining names the steps that have not begun.
+	Remaining []string `json:"remaining"`
+	Reason    string   `json:"reason,omitempty"`
 }
 
 type step struct {
-	Name  string `json:"name"`
-	State string `json:"state"`
+	Name   string `json:"name"`
+	State  string `json:"state"`
+	Reason string `json:"reason,omitempty"`
 }
 
 type oneAnnouncement struct {
@@ -61,11 +66,43 @@ func (a *App) progressOf(ctx context.Context, guild, id string) (progress, error
 	var in announcement
 	err = json.Unmarshal(turn.Input, &in)
 	p := progress{ID: turn.ID, State: turn.State, Text: in.Text, CreatedAt: turn.CreatedAt, Steps: []step{}}
-	if p.State == writegate.TurnCancelled {
-		p.State = writegate.TurnFailed
+	switch p.Remaining = in.steps(); p.State { //nolint:exhaustive // The others need no reason.
+	case writegate.TurnCancelled:
+		p.State, p.Reason = writegate.TurnFailed, "An operator has cancelled it."
+	case writegate.TurnParked:
+		p.Reason = "The service cannot send it at the moment."
 	}
 	for _, s := range turn.Steps {
-		p.Steps = append(p.Steps, step{s.Name, s.State})
+		p.Steps = append(p.Steps, step{s.Name, s.State, reasonOf(s, turn.State)})
+		p.Remaining = slices.DeleteFunc(p.Remaining, func(name string) bool { return name == s.Name })
 	}
 	return p, err
+}
+
+// steps names the steps of deliver.
+func (in announcement) steps() []string {
+	names := []string{}
+	if in.ChannelID != "" {
+		names = append(names, postIn+in.ChannelID)
+	}
+	for _, to := range in.MailTo {
+		names = append(names, mailTo+to)
+	}
+	return names
+}
+
+func reasonOf(s operator.TurnStep, turn writegate.TurnState) string {
+	switch last := len(s.Attempts) - 1; {
+	case s.State == "failed":
+		return s.Error
+	case s.State == "in_doubt":
+		return "The receiver's answer was lost, so it may have arrived."
+	case s.State == "skipped":
+		return "It may have arrived, and an operator chose not to send it again."
+	case s.State == "open" && turn.Finished():
+		return "It was stopped here."
+	case s.State == "open" && last >= 0 && s.Attempts[last].Outcome == "not_sent":
+		return "The receiver has not taken it yet."
+	}
+	return ""
 }

@@ -94,6 +94,8 @@ type Problem struct {
 type Progress struct {
 	CreatedAt time.Time `json:"created_at"`
 	Id        string    `json:"id"`
+	Reason    *string   `json:"reason,omitempty"`
+	Remaining *[]string `json:"remaining"`
 	State     string    `json:"state"`
 	Steps     *[]Step   `json:"steps"`
 	Text      string    `json:"text"`
@@ -117,8 +119,9 @@ type Settings struct {
 
 // Step defines model for Step.
 type Step struct {
-	Name  string `json:"name"`
-	State string `json:"state"`
+	Name   string  `json:"name"`
+	Reason *string `json:"reason,omitempty"`
+	State  string  `json:"state"`
 }
 
 // Unlucky defines model for Unlucky.

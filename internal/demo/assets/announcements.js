@@ -4,7 +4,8 @@ import { request, writer } from "./api.js";
 import { $, element, onSubmit, say, showPending, showProblem } from "./dom.js";
 import { guildPath } from "./settings.js";
 
-/** @typedef {{id: string, state: string, text: string, created_at: string, steps: {name: string, state: string}[]}} Progress */
+/** @typedef {{id: string, state: string, text: string, created_at: string, steps: Step[], remaining: string[], reason?: string}} Progress */
+/** @typedef {{name: string, state: string, reason?: string}} Step */
 /** @typedef {{kind: "mail" | "channel", to: string, text: string, at: string}} Received */
 
 const path = `${guildPath}/announcements`;
@@ -25,7 +26,7 @@ onSubmit($("#announce"), async form => {
 });
 
 /** @type {Record<string, string>} */
-const tones = { done: "ok", failed: "bad", in_doubt: "warn", parked: "warn", skipped: "warn" };
+const tones = { done: "ok", failed: "bad", in_doubt: "warn", parked: "warn", skipped: "warn", not_sent: "bad" };
 /** @param {string} state */
 const badge = state => element("span", `badge ${tones[state] ?? "info"}`, state === "open" ? "sending" : state.replace("_", " "));
 /** @param {string} at */
@@ -37,9 +38,16 @@ function showProgress(a) {
   if (a.state === "in_doubt" || a.state === "parked") {
     head.firstChild?.after(Object.assign(element("a", "small", "An operator must decide"), { href: `/admin/turn?id=${a.id}` }));
   }
-  const steps = a.steps.map(step => element("li", "row spread small", element("span", "muted", step.name), badge(step.state)));
-  return element("li", "stack tight", head, element("p", "text", a.text), element("ol", "steps stack tight", ...steps));
+  const rest = a.remaining.map(name => ({ name, state: a.state === "failed" ? "not_sent" : "waiting" }));
+  const steps = element("ol", "steps stack tight", ...[...a.steps, ...rest].map(showStep));
+  return element("li", "stack tight", head, ...reason(a), element("p", "text", a.text), steps);
 }
+
+/** @param {{reason?: string}} of */
+const reason = of => of.reason ? [element("p", "reason small", of.reason)] : [];
+
+/** @param {Step} step */
+const showStep = step => element("li", "row spread small", element("span", "muted", step.name), badge(step.state), ...reason(step));
 
 /** @param {Received} m */
 function showReceived(m) {

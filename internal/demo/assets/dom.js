@@ -60,6 +60,11 @@ export function showPending(form, writer) {
   if (form && writer.pending()) say(form, "warn", "It is not known whether your last attempt went through. If you send it again, it will not happen twice.");
 }
 
+const loginEnded = ["authentication_required", "session_expired", "session_revoked"];
+
+/** @param {{code: string, detail?: string}} problem */
+export const explain = ({ code, detail }) => loginEnded.includes(code) ? "Your login has ended. Log in again." : detail;
+
 /**
  * Puts each of a problem's messages at its field, and leaves the input alone.
  * @param {HTMLFormElement} form
@@ -79,6 +84,6 @@ export function showProblem(form, { outcome, problem }) {
   }
   const first = $("[aria-invalid]", form);
   if (outcome === "unknown" && problem.code !== "key_expired") general.push(unsure);
-  say(form, outcome === "unknown" ? "warn" : "bad", [first ? "Mend what is marked, and try again." : problem.detail, ...general].filter(Boolean).join(" "));
+  say(form, outcome === "unknown" ? "warn" : "bad", [first ? "Mend what is marked, and try again." : explain(problem), ...general].filter(Boolean).join(" "));
   first?.focus();
 }

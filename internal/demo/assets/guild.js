@@ -4,7 +4,7 @@ import "./account.js";
 import "./try.js";
 import { refreshActivity } from "./announcements.js";
 import { follow, request } from "./api.js";
-import { $ } from "./dom.js";
+import { $, explain } from "./dom.js";
 import { guildPath, receive, reloadSettings } from "./settings.js";
 
 const { guild, unlisted } = $("#main").dataset;
@@ -14,11 +14,6 @@ if (unlisted) request("POST", "/api/bookmarks", { id: guild, name: unlisted });
 const badges = {
   connecting: ["", "Connecting"], live: ["ok", "Live"], stalled: ["warn", "Stalled, reconnecting"],
   reconnecting: ["warn", "Reconnecting"], refused: ["bad", "Disconnected"],
-};
-/** @type {Record<string, string>} */
-const reasons = {
-  authentication_required: "Your login has ended.", session_expired: "Your login has ended.", session_revoked: "Your login has ended.",
-  missing_permission: "You no longer manage this guild.",
 };
 
 /** @type {import("/writegate.js").Stream | undefined} */
@@ -36,7 +31,7 @@ function connect() {
       const [tone, text] = badges[state];
       Object.assign($("#live"), { className: `badge ${tone}`, textContent: text });
       refused = state === "refused";
-      if (refused && problem) $("#refused strong").textContent = reasons[problem.code] ?? problem.detail;
+      if (refused && problem) $("#refused strong").textContent = problem.code === "missing_permission" ? "You no longer manage this guild." : explain(problem);
       if (refused || state === "live") $("#refused").hidden = !refused;
       if (state === "live") refreshActivity();
     },
