@@ -7,8 +7,7 @@ type (
 )
 
 var (
-	clientID, clientSecret string
-	login                  *discord.Login
-	bot                    *discord.Bot
-	guildOf                func(context.Context, *writegate.Call, Patch) (string, error)
+	login   *discord.Login
+	bot     *discord.Bot
+	guildOf func(context.Context, *writegate.Call, Patch) (string, error)
 )
