@@ -56,8 +56,8 @@ func join(ctx context.Context, gate *writegate.Gate, o outer, tenant string, fn 
 }
 
 // WithoutRLS lets one call of Join or JoinPgx run on a role that the policies do not bind: a
-// superuser, one with BYPASSRLS, or an owner. fn's own SQL then reaches every tenant, and
-// must filter by itself.
+// superuser, one with BYPASSRLS, an owner, or one with a policy of its own that does not ask
+// for the tenant. fn's own SQL then reaches every tenant, and must filter by itself.
 //
 // Pass the result straight to that call. It counts once, and not through a context that is
 // derived from it, so that it cannot reach other calls by accident.
@@ -86,12 +86,22 @@ const (
 	// name or on another server.
 	databaseSQL = `(SELECT concat_ws(' ', id, current_database(), extract(epoch FROM pg_postmaster_start_time())) FROM @schema@.relay)`
 
-	// unboundSQL goes by current_user, so SET LOCAL ROLE can bind a transaction.
+	// unboundSQL goes by current_user, so SET LOCAL ROLE can bind a transaction. A policy for PUBLIC,
+	// or a reviewed one, is how the application means actions to see the table too.
 	unboundSQL = `(SELECT CASE WHEN rolsuper THEN 'is a superuser' WHEN rolbypassrls THEN 'has BYPASSRLS'
 		WHEN EXISTS (SELECT FROM pg_policy p WHERE p.polname = 'writegate_owner' AND (
 			EXISTS (SELECT FROM unnest(p.polroles) r WHERE r <> 0 AND pg_has_role(r, 'USAGE'))
 			OR (SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = p.polrelid)))
-		THEN 'has the rights of the owner of a protected table' END FROM pg_roles WHERE rolname = current_user)`
+		THEN 'has the rights of the owner of a protected table'
+		ELSE (SELECT format('has the policy %I on %s, which does not ask for the tenant', p.polname, p.polrelid::regclass)
+			FROM (SELECT * FROM pg_policy p WHERE polpermissive AND polname <> 'writegate_owner' AND polroles <> '{0}'
+				AND EXISTS (SELECT FROM unnest(polroles) r WHERE r <> 0 AND pg_has_role(r, 'USAGE'))
+				AND EXISTS (SELECT FROM pg_policy o WHERE o.polrelid = p.polrelid AND o.polname = 'writegate_owner') OFFSET 0) p
+			WHERE (pg_get_expr(polqual, polrelid) !~ ` + namesTenant + ` OR pg_get_expr(polwithcheck, polrelid) !~ ` + namesTenant + `)
+				AND strpos(coalesce(obj_description(p.oid, 'pg_policy'), ''), 'writegate:reviewed') = 0 LIMIT 1)
+		END FROM pg_roles WHERE rolname = current_user)`
+
+	namesTenant = `'current_tenant|writegate[.]tenant'`
 
 	// The subquery reads the settings before the outer one changes them.
 	enterJoinSQL = `SELECT old.*, set_config('writegate.tenant', $1::text, true) ||

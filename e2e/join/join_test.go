@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"strings"
 	"testing"
 	"time"
 
@@ -294,6 +295,37 @@ func TestProductionRefusesARoleThatIsNotBound(t *testing.T) {
 
 	s.Exec(t, `REVOKE USAGE ON SCHEMA writegate FROM `+app)
 	testkit.Says(t, beginPQ(t, s.AppURL).join(ctx, g, "a", nothing), "grant_access")
+}
+
+// docs/tenants.md gives such a policy to a service role that is not the owner.
+func TestProductionRefusesARoleWithAnOpenPolicy(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	s := testkit.On(t, db)
+	g, role := production(t, s, wg.Config{}), db.Name+"_service"
+	pgtest.Exec(t, s.AdminURL, `CREATE ROLE `+role+`_group; CREATE ROLE `+role+` IN ROLE `+role+`_group`)
+	s.Exec(t, `SELECT writegate.grant_access('`+role+`'); CREATE TABLE plans (id int)`)
+	for policy, refused := range map[string]bool{
+		`ON notes TO ROLE USING (true)`:                                                                                true,
+		`ON notes FOR SELECT TO ROLE_group USING (id > 0)`:                                                             true,
+		`ON notes TO ROLE USING (tenant = writegate.current_tenant()) WITH CHECK (true)`:                               true,
+		`ON notes TO ROLE USING (tenant = writegate.current_tenant())`:                                                 false,
+		`ON notes AS RESTRICTIVE TO ROLE USING (id > 0)`:                                                               false,
+		`ON plans TO ROLE USING (true)`:                                                                                false,
+		`ON notes FOR SELECT TO ROLE USING (id = 0); COMMENT ON POLICY own ON notes IS 'A sample. writegate:reviewed'`: false,
+	} {
+		s.Exec(t, `DROP POLICY IF EXISTS own ON notes; DROP POLICY IF EXISTS own ON plans; CREATE POLICY own `+strings.ReplaceAll(policy, "ROLE", role))
+		tx := beginPQ(t, s.AdminURL)
+		tx.value(t, `set_config('role', '`+role+`', true)`)
+		if err := tx.join(t.Context(), g, "a", nothing); refused {
+			testkit.Says(t, err, "the policy own on notes", "WithoutRLS")
+		} else {
+			testkit.Must(t, err)
+		}
+		testkit.Must(t, errors.Join(tx.join(postgres.WithoutRLS(t.Context()), g, "a", nothing), tx.rollback()))
+		tx = beginPQ(t, s.AppURL)
+		testkit.Must(t, errors.Join(tx.join(t.Context(), g, "a", nothing), tx.rollback()))
+	}
 }
 
 func TestWrongPlacesAreRefused(t *testing.T) {
