@@ -67,13 +67,17 @@ func (b *builder) refusals(o operation, own []error) (object, error) {
 			all = append(all, code)
 		}
 	}
-	byStatus := map[int][]string{}
+	// Whatever CommitAnd accepts can be replayed, and Execute may return any code.
+	byStatus, replayable := map[int][]string{}, map[int]bool{}
 	for _, err := range all {
 		if !errors.As(err, new(writegate.Code)) && !errors.As(err, new(*writegate.Error)) {
 			return nil, fmt.Errorf("the error %q has no code; give a writegate.Code or a *writegate.Error", fmt.Sprint(err))
 		}
 		e := writegate.ErrorOf(err)
 		byStatus[e.Status] = append(byStatus[e.Status], string(e.Code))
+		if o.keyed() && e.Status < http.StatusInternalServerError && !e.Retryable {
+			replayable[e.Status] = true
+		}
 	}
 	responses := object{}
 	for status, codes := range byStatus {
@@ -82,6 +86,9 @@ func (b *builder) refusals(o operation, own []error) (object, error) {
 		headers := []string{"X-Request-Id"}
 		if status == http.StatusConflict || status == http.StatusTooManyRequests || status == http.StatusServiceUnavailable {
 			headers = append(headers, "Retry-After")
+		}
+		if replayable[status] {
+			headers = append(headers, "Idempotent-Replayed")
 		}
 		response := object{"description": strings.Join(codes, ", "), "headers": b.useHeaders(headers...)}
 		if !o.Responder {

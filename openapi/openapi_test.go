@@ -86,6 +86,31 @@ func TestEachGuardBringsItsCodesAndItsSecurity(t *testing.T) {
 	}
 }
 
+func TestARefusalThatCanCommitIsMarkedAsReplayable(t *testing.T) {
+	gate := testkit.SQLite(t).Gate(t, writegate.Config{})
+	api := openapi.New(openapi.Config{})
+	api.Add("PUT /notes/{id}", handle(t, gate, "save", spec{}), &writegate.Error{Code: "locked", Status: http.StatusLocked})
+	api.Add("POST /notes/{id}", handle(t, gate, "login", spec{Authentication: writegate.AuthNone("a login")}))
+	text, err := api.JSON()
+	testkit.Must(t, err)
+	var doc struct {
+		Paths map[string]map[string]struct {
+			Responses map[int]struct{ Headers map[string]json.RawMessage }
+		}
+	}
+	testkit.Must(t, json.Unmarshal(text, &doc))
+	for method, want := range map[string][]int{"put": {200, 400, 401, 403, 413, 415, 422, 423}, "post": nil} {
+		var got []int
+		for status, response := range doc.Paths["/notes/{id}"][method].Responses {
+			if response.Headers["Idempotent-Replayed"] != nil {
+				got = append(got, status)
+			}
+		}
+		slices.Sort(got)
+		testkit.Equal(t, method, got, want)
+	}
+}
+
 func TestAllMistakesAreReported(t *testing.T) {
 	gate := testkit.SQLite(t).Gate(t, writegate.Config{})
 	save, api := handle(t, gate, "save", spec{}), openapi.New(openapi.Config{})

@@ -205,7 +205,7 @@ func (b *builder) addSuccess(o operation, responses object) {
 
 var headerMeanings = map[string]string{
 	"X-Request-Id":         "Names the call in the service's log and audit rows.",
-	"Idempotent-Replayed":  "Is true if an earlier call with this key did the write.",
+	"Idempotent-Replayed":  "Is true if an earlier call with this key committed, and this is its result or its refusal.",
 	"X-CSRF-Token":         "The session's token.",
 	"RateLimit":            "What is left of the rate limit.",
 	"RateLimit-Policy":     "The rate limit.",

@@ -1322,17 +1322,20 @@ type BookmarkAddResponse200Headers struct {
 
 // BookmarkAddResponse400Headers the declared response headers of an HTTP 400 response for BookmarkAdd
 type BookmarkAddResponse400Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // BookmarkAddResponse401Headers the declared response headers of an HTTP 401 response for BookmarkAdd
 type BookmarkAddResponse401Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // BookmarkAddResponse403Headers the declared response headers of an HTTP 403 response for BookmarkAdd
 type BookmarkAddResponse403Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // BookmarkAddResponse409Headers the declared response headers of an HTTP 409 response for BookmarkAdd
@@ -1343,17 +1346,20 @@ type BookmarkAddResponse409Headers struct {
 
 // BookmarkAddResponse413Headers the declared response headers of an HTTP 413 response for BookmarkAdd
 type BookmarkAddResponse413Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // BookmarkAddResponse415Headers the declared response headers of an HTTP 415 response for BookmarkAdd
 type BookmarkAddResponse415Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // BookmarkAddResponse422Headers the declared response headers of an HTTP 422 response for BookmarkAdd
 type BookmarkAddResponse422Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // BookmarkAddResponse429Headers the declared response headers of an HTTP 429 response for BookmarkAdd
@@ -1530,17 +1536,20 @@ type GuildCreateResponse201Headers struct {
 
 // GuildCreateResponse400Headers the declared response headers of an HTTP 400 response for GuildCreate
 type GuildCreateResponse400Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // GuildCreateResponse401Headers the declared response headers of an HTTP 401 response for GuildCreate
 type GuildCreateResponse401Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // GuildCreateResponse403Headers the declared response headers of an HTTP 403 response for GuildCreate
 type GuildCreateResponse403Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // GuildCreateResponse409Headers the declared response headers of an HTTP 409 response for GuildCreate
@@ -1551,17 +1560,20 @@ type GuildCreateResponse409Headers struct {
 
 // GuildCreateResponse413Headers the declared response headers of an HTTP 413 response for GuildCreate
 type GuildCreateResponse413Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // GuildCreateResponse415Headers the declared response headers of an HTTP 415 response for GuildCreate
 type GuildCreateResponse415Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // GuildCreateResponse422Headers the declared response headers of an HTTP 422 response for GuildCreate
 type GuildCreateResponse422Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // GuildCreateResponse429Headers the declared response headers of an HTTP 429 response for GuildCreate
@@ -1887,17 +1899,20 @@ type GuildAnnouncementSendResponse202Headers struct {
 
 // GuildAnnouncementSendResponse400Headers the declared response headers of an HTTP 400 response for GuildAnnouncementSend
 type GuildAnnouncementSendResponse400Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // GuildAnnouncementSendResponse401Headers the declared response headers of an HTTP 401 response for GuildAnnouncementSend
 type GuildAnnouncementSendResponse401Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // GuildAnnouncementSendResponse403Headers the declared response headers of an HTTP 403 response for GuildAnnouncementSend
 type GuildAnnouncementSendResponse403Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // GuildAnnouncementSendResponse409Headers the declared response headers of an HTTP 409 response for GuildAnnouncementSend
@@ -1908,17 +1923,20 @@ type GuildAnnouncementSendResponse409Headers struct {
 
 // GuildAnnouncementSendResponse413Headers the declared response headers of an HTTP 413 response for GuildAnnouncementSend
 type GuildAnnouncementSendResponse413Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // GuildAnnouncementSendResponse415Headers the declared response headers of an HTTP 415 response for GuildAnnouncementSend
 type GuildAnnouncementSendResponse415Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // GuildAnnouncementSendResponse422Headers the declared response headers of an HTTP 422 response for GuildAnnouncementSend
 type GuildAnnouncementSendResponse422Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // GuildAnnouncementSendResponse429Headers the declared response headers of an HTTP 429 response for GuildAnnouncementSend
@@ -2409,38 +2427,45 @@ type GuildSettingsUpdateResponse200Headers struct {
 
 // GuildSettingsUpdateResponse400Headers the declared response headers of an HTTP 400 response for GuildSettingsUpdate
 type GuildSettingsUpdateResponse400Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // GuildSettingsUpdateResponse401Headers the declared response headers of an HTTP 401 response for GuildSettingsUpdate
 type GuildSettingsUpdateResponse401Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // GuildSettingsUpdateResponse403Headers the declared response headers of an HTTP 403 response for GuildSettingsUpdate
 type GuildSettingsUpdateResponse403Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // GuildSettingsUpdateResponse409Headers the declared response headers of an HTTP 409 response for GuildSettingsUpdate
 type GuildSettingsUpdateResponse409Headers struct {
-	RetryAfter *string
-	XRequestId *string
+	IdempotentReplayed *string
+	RetryAfter         *string
+	XRequestId         *string
 }
 
 // GuildSettingsUpdateResponse413Headers the declared response headers of an HTTP 413 response for GuildSettingsUpdate
 type GuildSettingsUpdateResponse413Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // GuildSettingsUpdateResponse415Headers the declared response headers of an HTTP 415 response for GuildSettingsUpdate
 type GuildSettingsUpdateResponse415Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // GuildSettingsUpdateResponse422Headers the declared response headers of an HTTP 422 response for GuildSettingsUpdate
 type GuildSettingsUpdateResponse422Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // GuildSettingsUpdateResponse429Headers the declared response headers of an HTTP 429 response for GuildSettingsUpdate
@@ -2617,17 +2642,20 @@ type SessionLogoutResponse200Headers struct {
 
 // SessionLogoutResponse400Headers the declared response headers of an HTTP 400 response for SessionLogout
 type SessionLogoutResponse400Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // SessionLogoutResponse401Headers the declared response headers of an HTTP 401 response for SessionLogout
 type SessionLogoutResponse401Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // SessionLogoutResponse403Headers the declared response headers of an HTTP 403 response for SessionLogout
 type SessionLogoutResponse403Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // SessionLogoutResponse409Headers the declared response headers of an HTTP 409 response for SessionLogout
@@ -2638,17 +2666,20 @@ type SessionLogoutResponse409Headers struct {
 
 // SessionLogoutResponse413Headers the declared response headers of an HTTP 413 response for SessionLogout
 type SessionLogoutResponse413Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // SessionLogoutResponse415Headers the declared response headers of an HTTP 415 response for SessionLogout
 type SessionLogoutResponse415Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // SessionLogoutResponse422Headers the declared response headers of an HTTP 422 response for SessionLogout
 type SessionLogoutResponse422Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // SessionLogoutResponse429Headers the declared response headers of an HTTP 429 response for SessionLogout
@@ -2825,17 +2856,20 @@ type DevForeignGuildResponse201Headers struct {
 
 // DevForeignGuildResponse400Headers the declared response headers of an HTTP 400 response for DevForeignGuild
 type DevForeignGuildResponse400Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // DevForeignGuildResponse401Headers the declared response headers of an HTTP 401 response for DevForeignGuild
 type DevForeignGuildResponse401Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // DevForeignGuildResponse403Headers the declared response headers of an HTTP 403 response for DevForeignGuild
 type DevForeignGuildResponse403Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // DevForeignGuildResponse409Headers the declared response headers of an HTTP 409 response for DevForeignGuild
@@ -2846,17 +2880,20 @@ type DevForeignGuildResponse409Headers struct {
 
 // DevForeignGuildResponse413Headers the declared response headers of an HTTP 413 response for DevForeignGuild
 type DevForeignGuildResponse413Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // DevForeignGuildResponse415Headers the declared response headers of an HTTP 415 response for DevForeignGuild
 type DevForeignGuildResponse415Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // DevForeignGuildResponse422Headers the declared response headers of an HTTP 422 response for DevForeignGuild
 type DevForeignGuildResponse422Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // DevForeignGuildResponse429Headers the declared response headers of an HTTP 429 response for DevForeignGuild
@@ -3375,17 +3412,20 @@ type DevLoseReplyResponse200Headers struct {
 
 // DevLoseReplyResponse400Headers the declared response headers of an HTTP 400 response for DevLoseReply
 type DevLoseReplyResponse400Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // DevLoseReplyResponse401Headers the declared response headers of an HTTP 401 response for DevLoseReply
 type DevLoseReplyResponse401Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // DevLoseReplyResponse403Headers the declared response headers of an HTTP 403 response for DevLoseReply
 type DevLoseReplyResponse403Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // DevLoseReplyResponse409Headers the declared response headers of an HTTP 409 response for DevLoseReply
@@ -3396,17 +3436,20 @@ type DevLoseReplyResponse409Headers struct {
 
 // DevLoseReplyResponse413Headers the declared response headers of an HTTP 413 response for DevLoseReply
 type DevLoseReplyResponse413Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // DevLoseReplyResponse415Headers the declared response headers of an HTTP 415 response for DevLoseReply
 type DevLoseReplyResponse415Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // DevLoseReplyResponse422Headers the declared response headers of an HTTP 422 response for DevLoseReply
 type DevLoseReplyResponse422Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // DevLoseReplyResponse429Headers the declared response headers of an HTTP 429 response for DevLoseReply
@@ -3908,6 +3951,13 @@ func ParseBookmarkAddResponse(rsp *http.Response) (*BookmarkAddResponse, error) 
 		response.Headers200 = &headers
 	case rsp.StatusCode == 400:
 		var headers BookmarkAddResponse400Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -3918,6 +3968,13 @@ func ParseBookmarkAddResponse(rsp *http.Response) (*BookmarkAddResponse, error) 
 		response.Headers400 = &headers
 	case rsp.StatusCode == 401:
 		var headers BookmarkAddResponse401Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -3928,6 +3985,13 @@ func ParseBookmarkAddResponse(rsp *http.Response) (*BookmarkAddResponse, error) 
 		response.Headers401 = &headers
 	case rsp.StatusCode == 403:
 		var headers BookmarkAddResponse403Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -3955,6 +4019,13 @@ func ParseBookmarkAddResponse(rsp *http.Response) (*BookmarkAddResponse, error) 
 		response.Headers409 = &headers
 	case rsp.StatusCode == 413:
 		var headers BookmarkAddResponse413Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -3965,6 +4036,13 @@ func ParseBookmarkAddResponse(rsp *http.Response) (*BookmarkAddResponse, error) 
 		response.Headers413 = &headers
 	case rsp.StatusCode == 415:
 		var headers BookmarkAddResponse415Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -3975,6 +4053,13 @@ func ParseBookmarkAddResponse(rsp *http.Response) (*BookmarkAddResponse, error) 
 		response.Headers415 = &headers
 	case rsp.StatusCode == 422:
 		var headers BookmarkAddResponse422Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -4176,6 +4261,13 @@ func ParseGuildCreateResponse(rsp *http.Response) (*GuildCreateResponse, error) 
 		response.Headers201 = &headers
 	case rsp.StatusCode == 400:
 		var headers GuildCreateResponse400Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -4186,6 +4278,13 @@ func ParseGuildCreateResponse(rsp *http.Response) (*GuildCreateResponse, error) 
 		response.Headers400 = &headers
 	case rsp.StatusCode == 401:
 		var headers GuildCreateResponse401Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -4196,6 +4295,13 @@ func ParseGuildCreateResponse(rsp *http.Response) (*GuildCreateResponse, error) 
 		response.Headers401 = &headers
 	case rsp.StatusCode == 403:
 		var headers GuildCreateResponse403Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -4223,6 +4329,13 @@ func ParseGuildCreateResponse(rsp *http.Response) (*GuildCreateResponse, error) 
 		response.Headers409 = &headers
 	case rsp.StatusCode == 413:
 		var headers GuildCreateResponse413Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -4233,6 +4346,13 @@ func ParseGuildCreateResponse(rsp *http.Response) (*GuildCreateResponse, error) 
 		response.Headers413 = &headers
 	case rsp.StatusCode == 415:
 		var headers GuildCreateResponse415Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -4243,6 +4363,13 @@ func ParseGuildCreateResponse(rsp *http.Response) (*GuildCreateResponse, error) 
 		response.Headers415 = &headers
 	case rsp.StatusCode == 422:
 		var headers GuildCreateResponse422Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -4623,6 +4750,13 @@ func ParseGuildAnnouncementSendResponse(rsp *http.Response) (*GuildAnnouncementS
 		response.Headers202 = &headers
 	case rsp.StatusCode == 400:
 		var headers GuildAnnouncementSendResponse400Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -4633,6 +4767,13 @@ func ParseGuildAnnouncementSendResponse(rsp *http.Response) (*GuildAnnouncementS
 		response.Headers400 = &headers
 	case rsp.StatusCode == 401:
 		var headers GuildAnnouncementSendResponse401Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -4643,6 +4784,13 @@ func ParseGuildAnnouncementSendResponse(rsp *http.Response) (*GuildAnnouncementS
 		response.Headers401 = &headers
 	case rsp.StatusCode == 403:
 		var headers GuildAnnouncementSendResponse403Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -4670,6 +4818,13 @@ func ParseGuildAnnouncementSendResponse(rsp *http.Response) (*GuildAnnouncementS
 		response.Headers409 = &headers
 	case rsp.StatusCode == 413:
 		var headers GuildAnnouncementSendResponse413Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -4680,6 +4835,13 @@ func ParseGuildAnnouncementSendResponse(rsp *http.Response) (*GuildAnnouncementS
 		response.Headers413 = &headers
 	case rsp.StatusCode == 415:
 		var headers GuildAnnouncementSendResponse415Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -4690,6 +4852,13 @@ func ParseGuildAnnouncementSendResponse(rsp *http.Response) (*GuildAnnouncementS
 		response.Headers415 = &headers
 	case rsp.StatusCode == 422:
 		var headers GuildAnnouncementSendResponse422Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -5280,6 +5449,13 @@ func ParseGuildSettingsUpdateResponse(rsp *http.Response) (*GuildSettingsUpdateR
 		response.Headers200 = &headers
 	case rsp.StatusCode == 400:
 		var headers GuildSettingsUpdateResponse400Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -5290,6 +5466,13 @@ func ParseGuildSettingsUpdateResponse(rsp *http.Response) (*GuildSettingsUpdateR
 		response.Headers400 = &headers
 	case rsp.StatusCode == 401:
 		var headers GuildSettingsUpdateResponse401Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -5300,6 +5483,13 @@ func ParseGuildSettingsUpdateResponse(rsp *http.Response) (*GuildSettingsUpdateR
 		response.Headers401 = &headers
 	case rsp.StatusCode == 403:
 		var headers GuildSettingsUpdateResponse403Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -5310,6 +5500,13 @@ func ParseGuildSettingsUpdateResponse(rsp *http.Response) (*GuildSettingsUpdateR
 		response.Headers403 = &headers
 	case rsp.StatusCode == 409:
 		var headers GuildSettingsUpdateResponse409Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -5327,6 +5524,13 @@ func ParseGuildSettingsUpdateResponse(rsp *http.Response) (*GuildSettingsUpdateR
 		response.Headers409 = &headers
 	case rsp.StatusCode == 413:
 		var headers GuildSettingsUpdateResponse413Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -5337,6 +5541,13 @@ func ParseGuildSettingsUpdateResponse(rsp *http.Response) (*GuildSettingsUpdateR
 		response.Headers413 = &headers
 	case rsp.StatusCode == 415:
 		var headers GuildSettingsUpdateResponse415Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -5347,6 +5558,13 @@ func ParseGuildSettingsUpdateResponse(rsp *http.Response) (*GuildSettingsUpdateR
 		response.Headers415 = &headers
 	case rsp.StatusCode == 422:
 		var headers GuildSettingsUpdateResponse422Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -5548,6 +5766,13 @@ func ParseSessionLogoutResponse(rsp *http.Response) (*SessionLogoutResponse, err
 		response.Headers200 = &headers
 	case rsp.StatusCode == 400:
 		var headers SessionLogoutResponse400Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -5558,6 +5783,13 @@ func ParseSessionLogoutResponse(rsp *http.Response) (*SessionLogoutResponse, err
 		response.Headers400 = &headers
 	case rsp.StatusCode == 401:
 		var headers SessionLogoutResponse401Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -5568,6 +5800,13 @@ func ParseSessionLogoutResponse(rsp *http.Response) (*SessionLogoutResponse, err
 		response.Headers401 = &headers
 	case rsp.StatusCode == 403:
 		var headers SessionLogoutResponse403Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -5595,6 +5834,13 @@ func ParseSessionLogoutResponse(rsp *http.Response) (*SessionLogoutResponse, err
 		response.Headers409 = &headers
 	case rsp.StatusCode == 413:
 		var headers SessionLogoutResponse413Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -5605,6 +5851,13 @@ func ParseSessionLogoutResponse(rsp *http.Response) (*SessionLogoutResponse, err
 		response.Headers413 = &headers
 	case rsp.StatusCode == 415:
 		var headers SessionLogoutResponse415Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -5615,6 +5868,13 @@ func ParseSessionLogoutResponse(rsp *http.Response) (*SessionLogoutResponse, err
 		response.Headers415 = &headers
 	case rsp.StatusCode == 422:
 		var headers SessionLogoutResponse422Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -5816,6 +6076,13 @@ func ParseDevForeignGuildResponse(rsp *http.Response) (*DevForeignGuildResponse,
 		response.Headers201 = &headers
 	case rsp.StatusCode == 400:
 		var headers DevForeignGuildResponse400Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -5826,6 +6093,13 @@ func ParseDevForeignGuildResponse(rsp *http.Response) (*DevForeignGuildResponse,
 		response.Headers400 = &headers
 	case rsp.StatusCode == 401:
 		var headers DevForeignGuildResponse401Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -5836,6 +6110,13 @@ func ParseDevForeignGuildResponse(rsp *http.Response) (*DevForeignGuildResponse,
 		response.Headers401 = &headers
 	case rsp.StatusCode == 403:
 		var headers DevForeignGuildResponse403Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -5863,6 +6144,13 @@ func ParseDevForeignGuildResponse(rsp *http.Response) (*DevForeignGuildResponse,
 		response.Headers409 = &headers
 	case rsp.StatusCode == 413:
 		var headers DevForeignGuildResponse413Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -5873,6 +6161,13 @@ func ParseDevForeignGuildResponse(rsp *http.Response) (*DevForeignGuildResponse,
 		response.Headers413 = &headers
 	case rsp.StatusCode == 415:
 		var headers DevForeignGuildResponse415Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -5883,6 +6178,13 @@ func ParseDevForeignGuildResponse(rsp *http.Response) (*DevForeignGuildResponse,
 		response.Headers415 = &headers
 	case rsp.StatusCode == 422:
 		var headers DevForeignGuildResponse422Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -6507,6 +6809,13 @@ func ParseDevLoseReplyResponse(rsp *http.Response) (*DevLoseReplyResponse, error
 		response.Headers200 = &headers
 	case rsp.StatusCode == 400:
 		var headers DevLoseReplyResponse400Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -6517,6 +6826,13 @@ func ParseDevLoseReplyResponse(rsp *http.Response) (*DevLoseReplyResponse, error
 		response.Headers400 = &headers
 	case rsp.StatusCode == 401:
 		var headers DevLoseReplyResponse401Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -6527,6 +6843,13 @@ func ParseDevLoseReplyResponse(rsp *http.Response) (*DevLoseReplyResponse, error
 		response.Headers401 = &headers
 	case rsp.StatusCode == 403:
 		var headers DevLoseReplyResponse403Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -6554,6 +6877,13 @@ func ParseDevLoseReplyResponse(rsp *http.Response) (*DevLoseReplyResponse, error
 		response.Headers409 = &headers
 	case rsp.StatusCode == 413:
 		var headers DevLoseReplyResponse413Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -6564,6 +6894,13 @@ func ParseDevLoseReplyResponse(rsp *http.Response) (*DevLoseReplyResponse, error
 		response.Headers413 = &headers
 	case rsp.StatusCode == 415:
 		var headers DevLoseReplyResponse415Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -6574,6 +6911,13 @@ func ParseDevLoseReplyResponse(rsp *http.Response) (*DevLoseReplyResponse, error
 		response.Headers415 = &headers
 	case rsp.StatusCode == 422:
 		var headers DevLoseReplyResponse422Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
