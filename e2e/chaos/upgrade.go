@@ -76,6 +76,7 @@ func (u *upgrade) steps() []step {
 	}
 	return append(steps,
 		step{"the old node passes on messages, wakes a parent and leaves OnAbort to the new one", u.endAgentsOnOld},
+		step{"the old node takes no refusal that committed for a success", u.replayRefusals},
 		step{"both nodes replay every result", u.replayAll})
 }
 

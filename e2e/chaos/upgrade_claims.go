@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"time"
 
 	"github.com/writegate/writegate"
@@ -16,6 +17,22 @@ func (u *upgrade) reuseKey(from, to int) error {
 	}
 	w.Change.Expected++
 	return want(u.send(w, to).exchange, writegate.CodeIdempotencyConflict, "a used key with another input")
+}
+
+// replayRefusals sends the old node the keys of calls that ended in CommitAnd.
+func (u *upgrade) replayRefusals() (err error) {
+	tenant := u.newTenant()
+	for path := range service.Refusing {
+		expect := func(node int, key string, code writegate.Code) {
+			e := u.ask(node, http.MethodPost, path, http.Header{"X-Tenant": {tenant}, "Idempotency-Key": {key}}, nil, new(string))
+			err = errors.Join(err, want(e, code, "the key "+key+" at "+path))
+		}
+		expect(newNode, "refused", writegate.CodeNotFound)
+		expect(oldNode, "refused", writegate.CodeInternalError)
+		expect(newNode, "refused", writegate.CodeNotFound)
+		expect(oldNode, "unused", succeeded)
+	}
+	return err
 }
 
 // hold calls cause, and returns when the next request on the route has been kept.

@@ -93,6 +93,7 @@ func Define(h service.Host) (err error) {
 		return err
 	}
 	return errors.Join(
+		h.MountRefusing(writegate.CommitAnd(writegate.CodeNotFound)),
 		h.Starter(service.StartJob, a.job, key), h.Starter(StartBranches, branches, ""), h.Starter(StartParent, parent, ""),
 		h.Action(CancelJob, cancel(a.job)), h.Action(CancelParent, cancel(parent)), h.Action(CancelChat, cancelCurrent(chat)),
 		h.Action(Deliver, func(ctx context.Context, c *writegate.Call, j job) (string, error) {

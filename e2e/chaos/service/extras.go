@@ -69,6 +69,20 @@ func (s *service) mountExtras(mux *http.ServeMux) error {
 	return errors.Join(mount(s.gate, mux, "POST /limited", limited), mount(s.gate, mux, "POST /approve/{turn}", approve))
 }
 
+// Refusing has the routes of the actions that MountRefusing adds, and whether each omits its result.
+var Refusing = map[string]bool{"/refuse": false, "/refuse-and-omit": true}
+
+// MountRefusing adds actions that return err. A release lacks CommitAnd and gives nil, so
+// that a second run would show as a success.
+func (h Host) MountRefusing(err error) (mistakes error) {
+	for path, omit := range Refusing {
+		spec := anyone(h.s, path[1:], func(context.Context, *writegate.Call, nothing) (string, error) { return "", err })
+		spec.Idempotency = &writegate.Idempotency[nothing]{Required: true, OmitResult: omit}
+		mistakes = errors.Join(mistakes, mount(h.Gate, h.mux, "POST "+path, spec))
+	}
+	return mistakes
+}
+
 func anyone[In any](s *service, name string, execute func(context.Context, *writegate.Call, In) (string, error)) writegate.Spec[In, string] {
 	return writegate.Spec[In, string]{
 		Name: name, Timeout: s.config.Timeout, Authorize: writegate.Anyone[In], Execute: execute,

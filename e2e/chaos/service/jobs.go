@@ -182,5 +182,5 @@ func ReleasedAgents(h Host) error {
 		})(w, r)
 	})
 	_, err = writegate.DefineTurn(h.Gate, h.Spec(ChatTurn, h.Answer))
-	return errors.Join(err, h.Starter(StartJob, job, ""))
+	return errors.Join(err, h.Starter(StartJob, job, ""), h.MountRefusing(nil))
 }
