@@ -37,7 +37,8 @@ type Config struct {
 	// current one. To rotate, put a new one first, and keep the old one until its
 	// sessions and idempotency keys have expired.
 	Secrets []string
-	// Browser turns on cookie sessions and names the allowed origins.
+	// Browser turns on cookie sessions and names the allowed origins. Development
+	// accepts it without Secrets, and then has the origins but no sessions.
 	Browser *Browser
 	// Owners may call Operator actions.
 	Owners []Actor
@@ -168,7 +169,7 @@ func (c Config) Validate() error {
 	c.Turns.check(m)
 	c.Events.check(m)
 	if c.Browser != nil {
-		m.addIf(len(c.Secrets) == 0, "Secrets", "is empty, but Browser needs a secret for its sessions")
+		m.addIf(len(c.Secrets) == 0 && c.Environment == Production, "Secrets", "is empty, but Browser needs a secret for its sessions")
 		c.Browser.check(m, c.Environment)
 	}
 	return m.err()

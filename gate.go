@@ -37,7 +37,7 @@ type Gate struct {
 	messages catalog
 	redactor secret.Redactor
 
-	// Without Config.Browser there are no origins and no sessions.
+	// Without Config.Browser there are no origins and no sessions. Without a secret there are no sessions.
 	origins  *web.Allowed
 	sessions *session.Manager
 	// knownCallers is nil where asking the store costs no round trip.
@@ -90,7 +90,9 @@ func New(s Store, c Config) (*Gate, error) {
 	g.failures = newFailureLog(g)
 	if b := c.Browser; b != nil {
 		g.origins = web.NewAllowed(append([]string{b.BaseURL}, b.Origins...), b.TenantOrigin, c.Environment == Production)
-		g.sessions = session.NewManager(g.store, c.Secrets, b.policy())
+		if len(c.Secrets) > 0 {
+			g.sessions = session.NewManager(g.store, c.Secrets, b.policy())
+		}
 	}
 	if g.store.Traits().ChecksCaller {
 		g.knownCallers = session.NewKnownCallers()

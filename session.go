@@ -31,7 +31,7 @@ func (s Session) String() string { return "session " + s.ID }
 // cap it ends the actor's oldest session. locale may be empty.
 func (g *Gate) CreateSession(ctx context.Context, actor Actor, locale string) (Session, error) {
 	if g.sessions == nil {
-		return Session{}, errors.New("writegate: sessions need Config.Browser")
+		return Session{}, errors.New("writegate: sessions need Config.Browser and Config.Secrets")
 	}
 	if err := actor.checkNamed(); err != nil {
 		return Session{}, err

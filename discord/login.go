@@ -70,7 +70,7 @@ func NewLogin(gate *writegate.Gate, c LoginConfig) (*Login, error) {
 		c.AuthorizeURL = cmp.Or(c.AuthorizeURL, base.Scheme+"://"+base.Host+"/oauth2/authorize")
 		err = checkURL("AuthorizeURL", c.AuthorizeURL, host.Environment)
 	}
-	if err := errors.Join(err, c.check(host)); err != nil {
+	if err := errors.Join(err, c.check(host, len(parts.Secrets()) > 0)); err != nil {
 		return nil, err
 	}
 	store, secrets, purpose := parts.Store, parts.Secrets(), "discord "+c.ClientID
@@ -89,7 +89,7 @@ func NewLogin(gate *writegate.Gate, c LoginConfig) (*Login, error) {
 	}, nil
 }
 
-func (c LoginConfig) check(host writegate.Config) error {
+func (c LoginConfig) check(host writegate.Config, hasSecret bool) error {
 	errs := []error{checkURL("RedirectURL", c.RedirectURL, host.Environment)}
 	addIf := func(wrong bool, mistake string) {
 		if wrong {
@@ -97,6 +97,7 @@ func (c LoginConfig) check(host writegate.Config) error {
 		}
 	}
 	addIf(host.Browser == nil, "the gate has no Config.Browser, which its sessions need")
+	addIf(!hasSecret, "the gate has no Config.Secrets, which its sessions and the users' tokens need")
 	addIf(c.ClientID == "", "ClientID is empty")
 	addIf(c.ClientSecret == "", "ClientSecret is empty")
 	return errors.Join(errs...)

@@ -146,7 +146,7 @@ func TestLoginInProduction(t *testing.T) {
 	store := testkit.SQLite(t).Open(t)
 	gate := testkit.NewGate(t, store, writegate.Config{})
 	_, err := discord.NewLogin(gate, discord.LoginConfig{RedirectURL: "http://example.com/cb", APIURL: "https://localhost/api/v10"})
-	testkit.Says(t, err, "RedirectURL is refused", "APIURL is refused", "Config.Browser", "ClientID", "ClientSecret")
+	testkit.Says(t, err, "RedirectURL is refused", "APIURL is refused", "Config.Browser", "Config.Secrets", "ClientID", "ClientSecret")
 	_, err = discord.NewLogin(nil, discord.LoginConfig{})
 	testkit.Says(t, err, "needs a gate")
 

@@ -25,7 +25,7 @@ import (
 	"github.com/writegate/writegate/sqlite"
 )
 
-// Production also needs a secret of your own, PostgreSQL, TLS for mail, and your own identify.
+// Production also needs Config.Secrets, PostgreSQL, TLS for mail, and your own identify.
 const environment = writegate.Development
 
 func main() {
@@ -43,8 +43,7 @@ func main() {
 	}
 	listener := must(net.Listen("tcp", cmp.Or(os.Getenv("ADDR"), "127.0.0.1:8080")))
 	baseURL := cmp.Or(os.Getenv("WRITEGATE_BASE_URL"), "http://"+listener.Addr().String()) // Only pages from there may write.
-	gate := must(writegate.New(store, writegate.Config{Environment: environment, Browser: &writegate.Browser{BaseURL: baseURL},
-		Secrets: []string{cmp.Or(os.Getenv("WRITEGATE_SECRET"), "only-for-development")}}))
+	gate := must(writegate.New(store, writegate.Config{Environment: environment, Browser: &writegate.Browser{BaseURL: baseURL}}))
 	must(0, gate.System(ctx, "create tables", func(ctx context.Context, db writegate.DB) error {
 		_, err := db.Tx().ExecContext(ctx, ddl)
 		return err
