@@ -122,7 +122,7 @@ func (r *run) ask(ctx context.Context, c *claim, part claimPart, rate *store.Rat
 	case store.Replay:
 		return r.replay(a.Result)
 	case store.Blocked:
-		return nil, ruleError(*a.Block)
+		return nil, r.call.blocked(*a.Block)
 	case store.KeyConflict:
 		return nil, fail(CodeIdempotencyConflict, nil)
 	case store.InProgress:

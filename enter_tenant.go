@@ -22,7 +22,7 @@ func (c *Call) EnterTenant(ctx context.Context, tenant string) error {
 	}
 	block, err := store.TxOf(c).EnterTenant(ctx, tenant)
 	if block != nil {
-		err = ruleError(*block)
+		err = c.blocked(*block)
 	}
 	return a.change(func() error {
 		if err == nil {

@@ -176,16 +176,22 @@ func (r *run) setActor(actor Actor) {
 func (r *run) checkRules(rules []store.Rule) (refusal error) {
 	for _, rule := range rules {
 		if rule.Kind != store.Maintenance {
-			if r.call.originTenant != "" {
-				rule.Reason = "" // It may tell of what the visitor did in another tenant.
-			}
-			return ruleError(rule)
+			return r.call.blocked(rule)
 		}
 		if !r.spec.DuringMaintenance && (!r.call.IsOwner() || !rule.AllowOwners && !r.spec.Operator) {
 			refusal = ruleError(rule)
 		}
 	}
 	return refusal
+}
+
+// blocked keeps a block's reason from a tenant's origin. It may tell of what the visitor did
+// in another tenant, and is not for that page's visitors either.
+func (c *Call) blocked(rule store.Rule) *Error {
+	if c.originTenant != "" {
+		rule.Reason = ""
+	}
+	return ruleError(rule)
 }
 
 func ruleError(rule store.Rule) *Error {

@@ -147,6 +147,54 @@ func TestATenantsOriginOutsideATenant(t *testing.T) {
 	})
 }
 
+func TestATenantsOriginIsNotToldWhyItsTenantIsBlocked(t *testing.T) {
+	testkit.Each(t, func(t *testing.T, s testkit.Site) {
+		d := newDomains(t, s)
+		enter := d.add(t, spec{Name: "enter", Scope: wg.NoTenant, AllowTenantOrigins: true, Execute: func(ctx context.Context, c *wg.Call, n note) (note, error) {
+			return n, c.EnterTenant(ctx, n.Body)
+		}})
+		testkit.Must(t, operator.New(d.gate).Block(t.Context(), operator.Block{Tenant: "a", Reason: "unpaid"}))
+		for _, url := range []string{enter, d.add(t, spec{Name: "write"})} {
+			for origin, told := range map[string]bool{originA: false, site: true} {
+				r := d.from(t, origin, "POST", url, "a").is(t, 403, wg.CodeBlocked)
+				testkit.Equal(t, "the reason for "+origin, strings.Contains(r.body, "unpaid"), told)
+			}
+		}
+	})
+}
+
+func TestAResponderAnswersBadInputOnceTheTenantIsKnown(t *testing.T) {
+	t.Parallel()
+	d := newDomains(t, testkit.SQLite(t))
+	for name, tenantOf := range map[string]func(context.Context, *wg.Call, note) (string, error){"credentials": nil, "input": inTenantA} {
+		d.mux.Handle("/"+name, httpgate.Handle(define(t, d.gate, spec{Name: name, Tenant: tenantOf})).
+			WithAuthenticator(func(*http.Request) (wg.Identity, error) { return wg.Identity{Actor: wg.User("u1"), Tenant: "a"}, nil }).
+			WithResponder(func(w http.ResponseWriter, _ *http.Request, _ wg.Result[note], _ error) { fmt.Fprint(w, "a page") }))
+	}
+	d.send(t, "POST", d.url+"/credentials", "{", "Origin", originA).readableBy(t, originA).says(t, "a page")
+	d.send(t, "POST", d.url+"/credentials", "{", "Origin", originB).readableBy(t, "")
+	d.send(t, "POST", d.url+"/input", "{", "Origin", originA).is(t, 400, wg.CodeInputInvalid)
+}
+
+func TestDevelopmentAllowsOriginsWithoutASecret(t *testing.T) {
+	t.Parallel()
+	s := testkit.SQLite(t)
+	b, _ := logIn(t, s.Gate(t, withBrowser(wg.Browser{})), "u1")
+	c := wg.Config{Browser: &wg.Browser{BaseURL: site}}
+	testkit.Says(t, c.Validate(), "Secrets is empty")
+
+	c.Environment = wg.Development
+	g := testkit.NewGate(t, s.Open(t), c)
+	url := serve(t, httpgate.Handle(define(t, g, spec{Execute: whoami})).WithAuthenticator(func(r *http.Request) (wg.Identity, error) {
+		return wg.Identity{Actor: wg.User(r.Header.Get("Authorization")), Tenant: "a"}, nil
+	}))
+	browser{}.post(t, url, "Origin", site, "Authorization", "u2").says(t, "user:u2@a")
+	browser{}.post(t, url, "Origin", originA, "Authorization", "u2").is(t, 403, wg.CodeOriginNotAllowed)
+	b.post(t, url).is(t, 401, wg.CodeAuthenticationRequired)
+	_, err := g.CreateSession(t.Context(), wg.User("u1"), "")
+	testkit.Says(t, err, "Config.Secrets")
+}
+
 func TestAReadWithoutAnOriginIsHeldToItsPage(t *testing.T) {
 	t.Parallel()
 	d := newDomains(t, testkit.SQLite(t))

@@ -155,6 +155,7 @@ func (r *run) permit(ctx context.Context) error {
 		if err := r.call.checkOriginTenant(r.request.Tenant); err != nil {
 			return err
 		}
+		r.passTenant()
 	}
 	if r.spec.Operator && !r.call.IsOwner() {
 		return fail(CodeOwnerRequired, nil)
@@ -220,9 +221,7 @@ func (r *run) locate(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	if r.web != nil {
-		r.web.exchange.PassTenant()
-	}
+	r.passTenant()
 	var resource Resource
 	if r.spec.Resource != nil {
 		resource = r.spec.Resource(r.in)
@@ -233,6 +232,13 @@ func (r *run) locate(ctx context.Context) (err error) {
 	r.call.tenant, r.call.resource = strings.Clone(tenant), resource
 	r.progress.note(func(p *progress) { p.report.Tenant, p.report.Resource = r.call.tenant, resource })
 	return nil
+}
+
+// passTenant lets the application's responder answer a tenant's origin from here on.
+func (r *run) passTenant() {
+	if r.web != nil {
+		r.web.exchange.PassTenant()
+	}
 }
 
 const keyHeader = "Idempotency-Key"
