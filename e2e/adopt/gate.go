@@ -25,15 +25,11 @@ type gated struct {
 
 // startGated returns the service after the given steps. Call stop once its server has shut down.
 func startGated(ctx context.Context, s *service, db postgres.Config, secret string, taken []step) (g *gated, stop func() error, err error) {
-	store, err := postgres.Open(ctx, db) // OwnerURL is the service's own, and AppURL that of the new role.
+	store, err := postgres.Open(ctx, db)
 	if err != nil {
 		return nil, nil, err
 	}
-	gate, err := writegate.New(store, writegate.Config{
-		Secrets: []string{secret},
-		Browser: &writegate.Browser{BaseURL: baseURL, TenantOrigin: s.orgOfOrigin},
-		Turns:   writegate.TurnConfig{PollEvery: 200 * time.Millisecond}, // How soon a turn from Join is found.
-	})
+	gate, err := newGate(store, s, secret)
 	g = &gated{service: s, routes: s.routes(), gate: gate}
 	for i := 0; i < len(taken) && err == nil; i++ {
 		err = taken[i].move(g)
@@ -47,6 +43,14 @@ func startGated(ctx context.Context, s *service, db postgres.Config, secret stri
 		}
 	}()
 	return g, func() error { return errors.Join(gate.Shutdown(context.Background()), store.Close()) }, nil
+}
+
+func newGate(store writegate.Store, s *service, secret string) (*writegate.Gate, error) {
+	return writegate.New(store, writegate.Config{
+		Secrets: []string{secret},
+		Browser: &writegate.Browser{BaseURL: baseURL, TenantOrigin: s.orgOfOrigin},
+		Turns:   writegate.TurnConfig{PollEvery: 200 * time.Millisecond}, // How soon a turn from Join is found.
+	})
 }
 
 // mount puts an action in the place of an old route. CORS goes round that route alone, since it

@@ -195,15 +195,19 @@ func logIn(ctx context.Context, call *writegate.Call, in credentials) (token str
 		return "", errLocked.coded()
 	}
 	if bcrypt.CompareHashAndPassword(passwordHash, []byte(in.Password)) != nil {
-		if _, err := call.Tx().ExecContext(ctx, `UPDATE users SET failures = failures + 1 WHERE name = $1`, in.Name); err != nil {
-			return "", err
-		}
-		return "", writegate.CommitAnd(errWrongPassword.coded())
+		return "", countFailure(ctx, call, in.Name)
 	}
 	token = rand.Text()
 	_, err = call.Tx().ExecContext(ctx, `WITH reset AS (UPDATE users SET failures = 0 WHERE name = $2)
 		INSERT INTO logins VALUES ($1, current_tenant(), $2)`, hash(token), in.Name)
 	return token, err
+}
+
+func countFailure(ctx context.Context, call *writegate.Call, name string) error {
+	if _, err := call.Tx().ExecContext(ctx, `UPDATE users SET failures = failures + 1 WHERE name = $1`, name); err != nil {
+		return err
+	}
+	return writegate.CommitAnd(errWrongPassword.coded())
 }
 
 func moveClose(g *gated) error {
