@@ -156,7 +156,7 @@ func TestTheTransactionGoesOnAsItWas(t *testing.T) {
 				{"does not see the commit", func(_ context.Context, db wg.DB) error { db.(*wg.Call).AfterCommit(nil); return nil }},
 				{"CommitAnd", func(context.Context, wg.DB) error { return wg.CommitAnd(wg.Deny("no")) }},
 				{"boom", func(_ context.Context, db wg.DB) error {
-					return errors.Join(errOf(db.Tx().QueryContext(t.Context(), `SELECT generate_series(1, 5000)`)), errBoom) //nolint:sqlclosecheck // Left open.
+					return errors.Join(errOf(db.Tx().QueryContext(t.Context(), `SELECT generate_series(1, 5000)`)), errBoom) // The rows are left open.
 				}},
 			} {
 				var ctx context.Context
