@@ -1325,17 +1325,20 @@ type BookmarkAddResponse200Headers struct {
 
 // BookmarkAddResponse400Headers the declared response headers of an HTTP 400 response for BookmarkAdd
 type BookmarkAddResponse400Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // BookmarkAddResponse401Headers the declared response headers of an HTTP 401 response for BookmarkAdd
 type BookmarkAddResponse401Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // BookmarkAddResponse403Headers the declared response headers of an HTTP 403 response for BookmarkAdd
 type BookmarkAddResponse403Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // BookmarkAddResponse409Headers the declared response headers of an HTTP 409 response for BookmarkAdd
@@ -1346,17 +1349,20 @@ type BookmarkAddResponse409Headers struct {
 
 // BookmarkAddResponse413Headers the declared response headers of an HTTP 413 response for BookmarkAdd
 type BookmarkAddResponse413Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // BookmarkAddResponse415Headers the declared response headers of an HTTP 415 response for BookmarkAdd
 type BookmarkAddResponse415Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // BookmarkAddResponse422Headers the declared response headers of an HTTP 422 response for BookmarkAdd
 type BookmarkAddResponse422Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // BookmarkAddResponse429Headers the declared response headers of an HTTP 429 response for BookmarkAdd
@@ -1533,17 +1539,20 @@ type GuildCreateResponse201Headers struct {
 
 // GuildCreateResponse400Headers the declared response headers of an HTTP 400 response for GuildCreate
 type GuildCreateResponse400Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // GuildCreateResponse401Headers the declared response headers of an HTTP 401 response for GuildCreate
 type GuildCreateResponse401Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // GuildCreateResponse403Headers the declared response headers of an HTTP 403 response for GuildCreate
 type GuildCreateResponse403Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // GuildCreateResponse409Headers the declared response headers of an HTTP 409 response for GuildCreate
@@ -1554,17 +1563,20 @@ type GuildCreateResponse409Headers struct {
 
 // GuildCreateResponse413Headers the declared response headers of an HTTP 413 response for GuildCreate
 type GuildCreateResponse413Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // GuildCreateResponse415Headers the declared response headers of an HTTP 415 response for GuildCreate
 type GuildCreateResponse415Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // GuildCreateResponse422Headers the declared response headers of an HTTP 422 response for GuildCreate
 type GuildCreateResponse422Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // GuildCreateResponse429Headers the declared response headers of an HTTP 429 response for GuildCreate
@@ -1890,17 +1902,20 @@ type GuildAnnouncementSendResponse202Headers struct {
 
 // GuildAnnouncementSendResponse400Headers the declared response headers of an HTTP 400 response for GuildAnnouncementSend
 type GuildAnnouncementSendResponse400Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // GuildAnnouncementSendResponse401Headers the declared response headers of an HTTP 401 response for GuildAnnouncementSend
 type GuildAnnouncementSendResponse401Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // GuildAnnouncementSendResponse403Headers the declared response headers of an HTTP 403 response for GuildAnnouncementSend
 type GuildAnnouncementSendResponse403Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // GuildAnnouncementSendResponse409Headers the declared response headers of an HTTP 409 response for GuildAnnouncementSend
@@ -1911,17 +1926,20 @@ type GuildAnnouncementSendResponse409Headers struct {
 
 // GuildAnnouncementSendResponse413Headers the declared response headers of an HTTP 413 response for GuildAnnouncementSend
 type GuildAnnouncementSendResponse413Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // GuildAnnouncementSendResponse415Headers the declared response headers of an HTTP 415 response for GuildAnnouncementSend
 type GuildAnnouncementSendResponse415Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // GuildAnnouncementSendResponse422Headers the declared response headers of an HTTP 422 response for GuildAnnouncementSend
 type GuildAnnouncementSendResponse422Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // GuildAnnouncementSendResponse429Headers the declared response headers of an HTTP 429 response for GuildAnnouncementSend
@@ -2412,38 +2430,45 @@ type GuildSettingsUpdateResponse200Headers struct {
 
 // GuildSettingsUpdateResponse400Headers the declared response headers of an HTTP 400 response for GuildSettingsUpdate
 type GuildSettingsUpdateResponse400Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // GuildSettingsUpdateResponse401Headers the declared response headers of an HTTP 401 response for GuildSettingsUpdate
 type GuildSettingsUpdateResponse401Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // GuildSettingsUpdateResponse403Headers the declared response headers of an HTTP 403 response for GuildSettingsUpdate
 type GuildSettingsUpdateResponse403Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // GuildSettingsUpdateResponse409Headers the declared response headers of an HTTP 409 response for GuildSettingsUpdate
 type GuildSettingsUpdateResponse409Headers struct {
-	RetryAfter *string
-	XRequestId *string
+	IdempotentReplayed *string
+	RetryAfter         *string
+	XRequestId         *string
 }
 
 // GuildSettingsUpdateResponse413Headers the declared response headers of an HTTP 413 response for GuildSettingsUpdate
 type GuildSettingsUpdateResponse413Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // GuildSettingsUpdateResponse415Headers the declared response headers of an HTTP 415 response for GuildSettingsUpdate
 type GuildSettingsUpdateResponse415Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // GuildSettingsUpdateResponse422Headers the declared response headers of an HTTP 422 response for GuildSettingsUpdate
 type GuildSettingsUpdateResponse422Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // GuildSettingsUpdateResponse429Headers the declared response headers of an HTTP 429 response for GuildSettingsUpdate
@@ -2620,17 +2645,20 @@ type SessionLogoutResponse200Headers struct {
 
 // SessionLogoutResponse400Headers the declared response headers of an HTTP 400 response for SessionLogout
 type SessionLogoutResponse400Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // SessionLogoutResponse401Headers the declared response headers of an HTTP 401 response for SessionLogout
 type SessionLogoutResponse401Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // SessionLogoutResponse403Headers the declared response headers of an HTTP 403 response for SessionLogout
 type SessionLogoutResponse403Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // SessionLogoutResponse409Headers the declared response headers of an HTTP 409 response for SessionLogout
@@ -2641,17 +2669,20 @@ type SessionLogoutResponse409Headers struct {
 
 // SessionLogoutResponse413Headers the declared response headers of an HTTP 413 response for SessionLogout
 type SessionLogoutResponse413Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // SessionLogoutResponse415Headers the declared response headers of an HTTP 415 response for SessionLogout
 type SessionLogoutResponse415Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // SessionLogoutResponse422Headers the declared response headers of an HTTP 422 response for SessionLogout
 type SessionLogoutResponse422Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // SessionLogoutResponse429Headers the declared response headers of an HTTP 429 response for SessionLogout
@@ -2828,17 +2859,20 @@ type DevForeignGuildResponse201Headers struct {
 
 // DevForeignGuildResponse400Headers the declared response headers of an HTTP 400 response for DevForeignGuild
 type DevForeignGuildResponse400Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // DevForeignGuildResponse401Headers the declared response headers of an HTTP 401 response for DevForeignGuild
 type DevForeignGuildResponse401Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // DevForeignGuildResponse403Headers the declared response headers of an HTTP 403 response for DevForeignGuild
 type DevForeignGuildResponse403Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // DevForeignGuildResponse409Headers the declared response headers of an HTTP 409 response for DevForeignGuild
@@ -2849,17 +2883,20 @@ type DevForeignGuildResponse409Headers struct {
 
 // DevForeignGuildResponse413Headers the declared response headers of an HTTP 413 response for DevForeignGuild
 type DevForeignGuildResponse413Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // DevForeignGuildResponse415Headers the declared response headers of an HTTP 415 response for DevForeignGuild
 type DevForeignGuildResponse415Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // DevForeignGuildResponse422Headers the declared response headers of an HTTP 422 response for DevForeignGuild
 type DevForeignGuildResponse422Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // DevForeignGuildResponse429Headers the declared response headers of an HTTP 429 response for DevForeignGuild
@@ -3378,17 +3415,20 @@ type DevLoseReplyResponse200Headers struct {
 
 // DevLoseReplyResponse400Headers the declared response headers of an HTTP 400 response for DevLoseReply
 type DevLoseReplyResponse400Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // DevLoseReplyResponse401Headers the declared response headers of an HTTP 401 response for DevLoseReply
 type DevLoseReplyResponse401Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // DevLoseReplyResponse403Headers the declared response headers of an HTTP 403 response for DevLoseReply
 type DevLoseReplyResponse403Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // DevLoseReplyResponse409Headers the declared response headers of an HTTP 409 response for DevLoseReply
@@ -3399,17 +3439,20 @@ type DevLoseReplyResponse409Headers struct {
 
 // DevLoseReplyResponse413Headers the declared response headers of an HTTP 413 response for DevLoseReply
 type DevLoseReplyResponse413Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // DevLoseReplyResponse415Headers the declared response headers of an HTTP 415 response for DevLoseReply
 type DevLoseReplyResponse415Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // DevLoseReplyResponse422Headers the declared response headers of an HTTP 422 response for DevLoseReply
 type DevLoseReplyResponse422Headers struct {
-	XRequestId *string
+	IdempotentReplayed *string
+	XRequestId         *string
 }
 
 // DevLoseReplyResponse429Headers the declared response headers of an HTTP 429 response for DevLoseReply
@@ -3911,6 +3954,13 @@ func ParseBookmarkAddResponse(rsp *http.Response) (*BookmarkAddResponse, error) 
 		response.Headers200 = &headers
 	case rsp.StatusCode == 400:
 		var headers BookmarkAddResponse400Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -3921,6 +3971,13 @@ func ParseBookmarkAddResponse(rsp *http.Response) (*BookmarkAddResponse, error) 
 		response.Headers400 = &headers
 	case rsp.StatusCode == 401:
 		var headers BookmarkAddResponse401Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -3931,6 +3988,13 @@ func ParseBookmarkAddResponse(rsp *http.Response) (*BookmarkAddResponse, error) 
 		response.Headers401 = &headers
 	case rsp.StatusCode == 403:
 		var headers BookmarkAddResponse403Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -3958,6 +4022,13 @@ func ParseBookmarkAddResponse(rsp *http.Response) (*BookmarkAddResponse, error) 
 		response.Headers409 = &headers
 	case rsp.StatusCode == 413:
 		var headers BookmarkAddResponse413Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -3968,6 +4039,13 @@ func ParseBookmarkAddResponse(rsp *http.Response) (*BookmarkAddResponse, error) 
 		response.Headers413 = &headers
 	case rsp.StatusCode == 415:
 		var headers BookmarkAddResponse415Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -3978,6 +4056,13 @@ func ParseBookmarkAddResponse(rsp *http.Response) (*BookmarkAddResponse, error) 
 		response.Headers415 = &headers
 	case rsp.StatusCode == 422:
 		var headers BookmarkAddResponse422Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -4179,6 +4264,13 @@ func ParseGuildCreateResponse(rsp *http.Response) (*GuildCreateResponse, error) 
 		response.Headers201 = &headers
 	case rsp.StatusCode == 400:
 		var headers GuildCreateResponse400Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -4189,6 +4281,13 @@ func ParseGuildCreateResponse(rsp *http.Response) (*GuildCreateResponse, error) 
 		response.Headers400 = &headers
 	case rsp.StatusCode == 401:
 		var headers GuildCreateResponse401Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -4199,6 +4298,13 @@ func ParseGuildCreateResponse(rsp *http.Response) (*GuildCreateResponse, error) 
 		response.Headers401 = &headers
 	case rsp.StatusCode == 403:
 		var headers GuildCreateResponse403Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -4226,6 +4332,13 @@ func ParseGuildCreateResponse(rsp *http.Response) (*GuildCreateResponse, error) 
 		response.Headers409 = &headers
 	case rsp.StatusCode == 413:
 		var headers GuildCreateResponse413Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -4236,6 +4349,13 @@ func ParseGuildCreateResponse(rsp *http.Response) (*GuildCreateResponse, error) 
 		response.Headers413 = &headers
 	case rsp.StatusCode == 415:
 		var headers GuildCreateResponse415Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -4246,6 +4366,13 @@ func ParseGuildCreateResponse(rsp *http.Response) (*GuildCreateResponse, error) 
 		response.Headers415 = &headers
 	case rsp.StatusCode == 422:
 		var headers GuildCreateResponse422Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -4626,6 +4753,13 @@ func ParseGuildAnnouncementSendResponse(rsp *http.Response) (*GuildAnnouncementS
 		response.Headers202 = &headers
 	case rsp.StatusCode == 400:
 		var headers GuildAnnouncementSendResponse400Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -4636,6 +4770,13 @@ func ParseGuildAnnouncementSendResponse(rsp *http.Response) (*GuildAnnouncementS
 		response.Headers400 = &headers
 	case rsp.StatusCode == 401:
 		var headers GuildAnnouncementSendResponse401Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -4646,6 +4787,13 @@ func ParseGuildAnnouncementSendResponse(rsp *http.Response) (*GuildAnnouncementS
 		response.Headers401 = &headers
 	case rsp.StatusCode == 403:
 		var headers GuildAnnouncementSendResponse403Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -4673,6 +4821,13 @@ func ParseGuildAnnouncementSendResponse(rsp *http.Response) (*GuildAnnouncementS
 		response.Headers409 = &headers
 	case rsp.StatusCode == 413:
 		var headers GuildAnnouncementSendResponse413Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -4683,6 +4838,13 @@ func ParseGuildAnnouncementSendResponse(rsp *http.Response) (*GuildAnnouncementS
 		response.Headers413 = &headers
 	case rsp.StatusCode == 415:
 		var headers GuildAnnouncementSendResponse415Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -4693,6 +4855,13 @@ func ParseGuildAnnouncementSendResponse(rsp *http.Response) (*GuildAnnouncementS
 		response.Headers415 = &headers
 	case rsp.StatusCode == 422:
 		var headers GuildAnnouncementSendResponse422Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -5283,6 +5452,13 @@ func ParseGuildSettingsUpdateResponse(rsp *http.Response) (*GuildSettingsUpdateR
 		response.Headers200 = &headers
 	case rsp.StatusCode == 400:
 		var headers GuildSettingsUpdateResponse400Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -5293,6 +5469,13 @@ func ParseGuildSettingsUpdateResponse(rsp *http.Response) (*GuildSettingsUpdateR
 		response.Headers400 = &headers
 	case rsp.StatusCode == 401:
 		var headers GuildSettingsUpdateResponse401Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -5303,6 +5486,13 @@ func ParseGuildSettingsUpdateResponse(rsp *http.Response) (*GuildSettingsUpdateR
 		response.Headers401 = &headers
 	case rsp.StatusCode == 403:
 		var headers GuildSettingsUpdateResponse403Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -5313,6 +5503,13 @@ func ParseGuildSettingsUpdateResponse(rsp *http.Response) (*GuildSettingsUpdateR
 		response.Headers403 = &headers
 	case rsp.StatusCode == 409:
 		var headers GuildSettingsUpdateResponse409Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("Retry-After"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "Retry-After", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -5330,6 +5527,13 @@ func ParseGuildSettingsUpdateResponse(rsp *http.Response) (*GuildSettingsUpdateR
 		response.Headers409 = &headers
 	case rsp.StatusCode == 413:
 		var headers GuildSettingsUpdateResponse413Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -5340,6 +5544,13 @@ func ParseGuildSettingsUpdateResponse(rsp *http.Response) (*GuildSettingsUpdateR
 		response.Headers413 = &headers
 	case rsp.StatusCode == 415:
 		var headers GuildSettingsUpdateResponse415Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -5350,6 +5561,13 @@ func ParseGuildSettingsUpdateResponse(rsp *http.Response) (*GuildSettingsUpdateR
 		response.Headers415 = &headers
 	case rsp.StatusCode == 422:
 		var headers GuildSettingsUpdateResponse422Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -5551,6 +5769,13 @@ func ParseSessionLogoutResponse(rsp *http.Response) (*SessionLogoutResponse, err
 		response.Headers200 = &headers
 	case rsp.StatusCode == 400:
 		var headers SessionLogoutResponse400Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -5561,6 +5786,13 @@ func ParseSessionLogoutResponse(rsp *http.Response) (*SessionLogoutResponse, err
 		response.Headers400 = &headers
 	case rsp.StatusCode == 401:
 		var headers SessionLogoutResponse401Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -5571,6 +5803,13 @@ func ParseSessionLogoutResponse(rsp *http.Response) (*SessionLogoutResponse, err
 		response.Headers401 = &headers
 	case rsp.StatusCode == 403:
 		var headers SessionLogoutResponse403Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -5598,6 +5837,13 @@ func ParseSessionLogoutResponse(rsp *http.Response) (*SessionLogoutResponse, err
 		response.Headers409 = &headers
 	case rsp.StatusCode == 413:
 		var headers SessionLogoutResponse413Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -5608,6 +5854,13 @@ func ParseSessionLogoutResponse(rsp *http.Response) (*SessionLogoutResponse, err
 		response.Headers413 = &headers
 	case rsp.StatusCode == 415:
 		var headers SessionLogoutResponse415Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -5618,6 +5871,13 @@ func ParseSessionLogoutResponse(rsp *http.Response) (*SessionLogoutResponse, err
 		response.Headers415 = &headers
 	case rsp.StatusCode == 422:
 		var headers SessionLogoutResponse422Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -5819,6 +6079,13 @@ func ParseDevForeignGuildResponse(rsp *http.Response) (*DevForeignGuildResponse,
 		response.Headers201 = &headers
 	case rsp.StatusCode == 400:
 		var headers DevForeignGuildResponse400Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -5829,6 +6096,13 @@ func ParseDevForeignGuildResponse(rsp *http.Response) (*DevForeignGuildResponse,
 		response.Headers400 = &headers
 	case rsp.StatusCode == 401:
 		var headers DevForeignGuildResponse401Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -5839,6 +6113,13 @@ func ParseDevForeignGuildResponse(rsp *http.Response) (*DevForeignGuildResponse,
 		response.Headers401 = &headers
 	case rsp.StatusCode == 403:
 		var headers DevForeignGuildResponse403Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -5866,6 +6147,13 @@ func ParseDevForeignGuildResponse(rsp *http.Response) (*DevForeignGuildResponse,
 		response.Headers409 = &headers
 	case rsp.StatusCode == 413:
 		var headers DevForeignGuildResponse413Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -5876,6 +6164,13 @@ func ParseDevForeignGuildResponse(rsp *http.Response) (*DevForeignGuildResponse,
 		response.Headers413 = &headers
 	case rsp.StatusCode == 415:
 		var headers DevForeignGuildResponse415Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -5886,6 +6181,13 @@ func ParseDevForeignGuildResponse(rsp *http.Response) (*DevForeignGuildResponse,
 		response.Headers415 = &headers
 	case rsp.StatusCode == 422:
 		var headers DevForeignGuildResponse422Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -6510,6 +6812,13 @@ func ParseDevLoseReplyResponse(rsp *http.Response) (*DevLoseReplyResponse, error
 		response.Headers200 = &headers
 	case rsp.StatusCode == 400:
 		var headers DevLoseReplyResponse400Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -6520,6 +6829,13 @@ func ParseDevLoseReplyResponse(rsp *http.Response) (*DevLoseReplyResponse, error
 		response.Headers400 = &headers
 	case rsp.StatusCode == 401:
 		var headers DevLoseReplyResponse401Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -6530,6 +6846,13 @@ func ParseDevLoseReplyResponse(rsp *http.Response) (*DevLoseReplyResponse, error
 		response.Headers401 = &headers
 	case rsp.StatusCode == 403:
 		var headers DevLoseReplyResponse403Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -6557,6 +6880,13 @@ func ParseDevLoseReplyResponse(rsp *http.Response) (*DevLoseReplyResponse, error
 		response.Headers409 = &headers
 	case rsp.StatusCode == 413:
 		var headers DevLoseReplyResponse413Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -6567,6 +6897,13 @@ func ParseDevLoseReplyResponse(rsp *http.Response) (*DevLoseReplyResponse, error
 		response.Headers413 = &headers
 	case rsp.StatusCode == 415:
 		var headers DevLoseReplyResponse415Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
@@ -6577,6 +6914,13 @@ func ParseDevLoseReplyResponse(rsp *http.Response) (*DevLoseReplyResponse, error
 		response.Headers415 = &headers
 	case rsp.StatusCode == 422:
 		var headers DevLoseReplyResponse422Headers
+		if values := rsp.Header.Values("Idempotent-Replayed"); len(values) > 0 {
+			var value string
+			if err := runtime.BindStyledParameterWithOptions("simple", "Idempotent-Replayed", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			}
+			headers.IdempotentReplayed = &value
+		}
 		if values := rsp.Header.Values("X-Request-Id"); len(values) > 0 {
 			var value string
 			if err := runtime.BindStyledParameterWithOptions("simple", "X-Request-Id", values[0], &value, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "string", Format: ""}); err != nil {
