@@ -470,11 +470,11 @@ CREATE TABLE writegate.turn_claims (
 ) WITH (fillfactor=70);
 -- The table has a row for each running turn, so this takes a moment.
 CREATE INDEX turn_claims_expiry ON writegate.turn_claims (held_until);
-CREATE TRIGGER claim_arrived AFTER INSERT OR UPDATE OF held_until ON writegate.turn_claims FOR EACH ROW EXECUTE FUNCTION writegate.note_arrival();
+CREATE TRIGGER claim_arrived AFTER INSERT OR UPDATE OF held_until ON writegate.turn_claims FOR EACH ROW WHEN (new.held_until < (clock_timestamp() + '00:00:05'::interval)) EXECUTE FUNCTION writegate.note_arrival();
 ALTER TABLE writegate.turn_claims ENABLE ROW LEVEL SECURITY;
 CREATE POLICY writegate_owner ON writegate.turn_claims TO owner USING (true);
 CREATE POLICY writegate_tenant ON writegate.turn_claims USING (tenant = writegate.current_tenant());
-GRANT DELETE, SELECT, UPDATE ON writegate.turn_claims TO app;
+GRANT DELETE, INSERT, SELECT, UPDATE ON writegate.turn_claims TO app;
 
 -- Finds an effect by its key. correction is a later confirmation's result, kept in case
 -- the first turns out not to decode.
@@ -970,8 +970,13 @@ GRANT EXECUTE ON FUNCTION writegate.begin_step TO app;
 
 -- cancel_turn is a cancel that waits for a running step, and may be part of an action. An
 -- empty p_name matches all. Otherwise only a turn with a link would wait.
-CREATE FUNCTION writegate.cancel_turn(p_tenant text, p_turn uuid, p_name text, p_step text, p_audit text[], p_in_action boolean) RETURNS text
-LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+CREATE OR REPLACE FUNCTION writegate.cancel_turn(p_tenant text, p_turn uuid, p_name text, p_step text, p_audit text[], p_in_action boolean)
+ RETURNS text
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+ SET jit TO 'off'
+ SET search_path TO 'pg_catalog', 'pg_temp'
+AS $function$
 DECLARE
 	entered text := current_setting('writegate.tenant', true);
 	t record := writegate.lock_turn(p_tenant, p_turn, true);
@@ -983,7 +988,7 @@ BEGIN
 	END IF;
 	PERFORM set_config('writegate.tenant', coalesce(entered, ''), true);
 	RETURN refusal;
-END $$;
+END $function$;
 GRANT EXECUTE ON FUNCTION writegate.cancel_turn TO app;
 
 -- change_stops is change_turn that also knows the turn's stops.
@@ -1265,25 +1270,31 @@ BEGIN
 END $$;
 GRANT EXECUTE ON FUNCTION writegate.claims_held TO app;
 
--- commit_step does raise, so that the COMMIT behind it fails.
+-- commit_step raises, so that the COMMIT behind it fails.
 CREATE OR REPLACE FUNCTION writegate.commit_step(p_tenant text, p_turn uuid, p_claim uuid, p_step text[])
  RETURNS void
  LANGUAGE plpgsql
  SET enable_seqscan TO 'off'
  SET jit TO 'off'
+ SET search_path TO 'pg_catalog', 'pg_temp'
 AS $function$
 DECLARE
 	entered text := current_setting('writegate.tenant', true);
 BEGIN
-	IF writegate.save_step(p_tenant, p_turn, p_claim, p_step) <> '' THEN
+	IF writegate.put_claimed_step(p_tenant, p_turn, p_claim, p_step) <> '' THEN
 		RAISE 'writegate: the claim is no longer held' USING ERRCODE = 'WG001';
 	END IF;
-	PERFORM set_config('writegate.tenant', coalesce(entered, ''), true);
+	entered := set_config('writegate.tenant', coalesce(entered, ''), true);
 END $function$;
 GRANT EXECUTE ON FUNCTION writegate.commit_step TO app;
 
-CREATE FUNCTION writegate.confirm_effect(p_tenant text, p_turn uuid, p_key text, p_result text) RETURNS text
-LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+CREATE OR REPLACE FUNCTION writegate.confirm_effect(p_tenant text, p_turn uuid, p_key text, p_result text)
+ RETURNS text
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+ SET jit TO 'off'
+ SET search_path TO 'pg_catalog', 'pg_temp'
+AS $function$
 DECLARE
 	entered text := current_setting('writegate.tenant', true);
 	t record := writegate.lock_turn(p_tenant, p_turn, false);
@@ -1314,7 +1325,7 @@ BEGIN
 	END IF;
 	PERFORM set_config('writegate.tenant', coalesce(entered, ''), true);
 	RETURN CASE WHEN s.name IS NULL THEN 'missing' ELSE '' END;
-END $$;
+END $function$;
 GRANT EXECUTE ON FUNCTION writegate.confirm_effect TO app;
 
 CREATE FUNCTION writegate.correct_effect(p_tenant text, p_turn uuid, p_step text, p_result text) RETURNS void
@@ -1369,8 +1380,13 @@ END $$;
 GRANT EXECUTE ON FUNCTION writegate.current_turn TO app;
 
 -- deliver_message returns the id of the key's turn, or '' if that has too many unread messages.
-CREATE FUNCTION writegate.deliver_message(p_tenant text, p_key text, p_fields text[], p_max_unread integer) RETURNS text
-LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+CREATE OR REPLACE FUNCTION writegate.deliver_message(p_tenant text, p_key text, p_fields text[], p_max_unread integer)
+ RETURNS text
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+ SET jit TO 'off'
+ SET search_path TO 'pg_catalog', 'pg_temp'
+AS $function$
 DECLARE
 	entered text := current_setting('writegate.tenant', true);
 	ignored text := set_config('writegate.tenant', p_tenant, true);
@@ -1407,7 +1423,7 @@ BEGIN
 	END LOOP;
 	ignored := set_config('writegate.tenant', coalesce(entered, ''), true);
 	RETURN coalesce(receiver::text, '');
-END $$;
+END $function$;
 GRANT EXECUTE ON FUNCTION writegate.deliver_message TO app;
 
 -- due_tenants names tenants that have a channel due at the sink. A short queue is read
@@ -1480,7 +1496,7 @@ GRANT EXECUTE ON FUNCTION writegate.end_cancelled_run TO app;
 -- end_turn finishes a turn that is locked for that, or has it begin to abort. A cancelled
 -- run loses the turn but keeps its row in turn_claims, which no action may hold: the renewal
 -- of all its node's claims would wait for it.
-CREATE FUNCTION writegate.end_turn(p_tenant text, p_turn uuid, p_state text) RETURNS void
+CREATE FUNCTION writegate.end_turn(p_tenant text, p_turn uuid, p_state text, p_descendant boolean DEFAULT false) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
 	t record;
@@ -1493,13 +1509,15 @@ BEGIN
 		PERFORM writegate.finish_turn(p_tenant, p_turn, p_state);
 		RETURN;
 	END IF;
-	-- By order key, so that two parents whose children share keys take them in one order.
+	IF NOT p_descendant THEN
+		PERFORM writegate.lock_descendants(p_tenant, p_turn);
+	END IF;
 	FOR child IN SELECT c.id FROM writegate.turn_links k, LATERAL (
-		SELECT id, order_key FROM writegate.turns WHERE id = k.turn AND tenant = p_tenant AND finished_at IS NULL AND version > 0 LIMIT 1) c
-		WHERE k.parent = p_turn AND k.tenant = p_tenant ORDER BY c.order_key
+		SELECT id FROM writegate.turns WHERE id = k.turn AND tenant = p_tenant AND finished_at IS NULL AND version > 0 LIMIT 1) c
+		WHERE k.parent = p_turn AND k.tenant = p_tenant
 	LOOP
 		PERFORM writegate.lock_turn(p_tenant, child, true);
-		PERFORM writegate.end_turn(p_tenant, child, 'cancelled');
+		PERFORM writegate.end_turn(p_tenant, child, 'cancelled', true);
 	END LOOP;
 	IF t.claim IS NULL AND NOT (l.has_on_abort AND t.runs > 0) THEN
 		PERFORM writegate.finish_turn(p_tenant, p_turn, p_state);
@@ -1896,9 +1914,13 @@ BEGIN
 END $$;
 
 -- join_turn opens a step whose key is a child's id, and returns the step as it is then.
-CREATE FUNCTION writegate.join_turn(p_tenant text, p_turn uuid, p_claim uuid, p_step text[], p_name text,
-	OUT refusal text, OUT step_state text, OUT step_result text, OUT step_error text)
-LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+CREATE OR REPLACE FUNCTION writegate.join_turn(p_tenant text, p_turn uuid, p_claim uuid, p_step text[], p_name text, OUT refusal text, OUT step_state text, OUT step_result text, OUT step_error text)
+ RETURNS record
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+ SET jit TO 'off'
+ SET search_path TO 'pg_catalog', 'pg_temp'
+AS $function$
 DECLARE
 	t record := writegate.lock_turn(p_tenant, p_turn, false);
 	child uuid := p_step[6];
@@ -1918,7 +1940,7 @@ BEGIN
 		PERFORM writegate.settle_joins(p_tenant, child);
 		SELECT state, result, error INTO step_state, step_result, step_error FROM writegate.turn_steps WHERE turn = p_turn AND tenant = p_tenant AND name = p_step[1];
 	END IF;
-END $$;
+END $function$;
 GRANT EXECUTE ON FUNCTION writegate.join_turn TO app;
 
 -- key_holder describes the write that holds a key by its locks. pid is NULL if none does.
@@ -1991,6 +2013,34 @@ CREATE FUNCTION writegate.lock_clock(p_after bigint) RETURNS integer
 LANGUAGE sql
 RETURN (((date_part('epoch', clock_timestamp()) * 1000)::bigint + p_after) & 2147483647)::integer;
 GRANT EXECUTE ON FUNCTION writegate.lock_clock TO app;
+
+-- lock_descendants takes the parents among a locked turn's descendants, and then all their
+-- order locks, sorted. Taken child by child, an order lock would be held while waiting for the
+-- parent of a cousin that is finishing, and that waits for the same order lock.
+CREATE FUNCTION writegate.lock_descendants(p_tenant text, p_turn uuid) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+	parents uuid[] := ARRAY[p_turn];
+	keys text[] := '{}';
+	i integer := 1;
+	child record;
+BEGIN
+	WHILE i <= cardinality(parents) LOOP
+		FOR child IN SELECT c.* FROM writegate.turn_links k, LATERAL (
+			SELECT id, order_key FROM writegate.turns WHERE id = k.turn AND tenant = p_tenant AND finished_at IS NULL AND version > 0 LIMIT 1) c
+			WHERE k.parent = parents[i] AND k.tenant = p_tenant
+		LOOP
+			keys := array_append(keys, child.order_key);
+			IF EXISTS (SELECT FROM writegate.turn_links WHERE parent = child.id AND tenant = p_tenant) THEN
+				PERFORM writegate.lock_turn(p_tenant, child.id, false);
+				parents := array_append(parents, child.id);
+			END IF;
+		END LOOP;
+		i := i + 1;
+	END LOOP;
+	PERFORM pg_advisory_xact_lock(writegate.order_lock(p_tenant, k)) FROM (SELECT DISTINCT k FROM unnest(keys) k WHERE k IS NOT NULL ORDER BY k) sorted;
+END $$;
+GRANT EXECUTE ON FUNCTION writegate.lock_descendants TO app;
 
 -- Whoever changes many channels or deliveries takes this lock first. So ticks
 -- commit in their order, and no two batches meet in opposite orders. Each holder
@@ -2079,7 +2129,7 @@ LANGUAGE plpgsql AS $$
 BEGIN
 	IF TG_TABLE_NAME = 'turns' THEN
 		INSERT INTO writegate.turn_arrivals (tenant, lane, due_at) VALUES (NEW.tenant, NEW.lane, NEW.due_at);
-	ELSIF TG_OP = 'INSERT' OR NEW.held_until < OLD.held_until THEN
+	ELSE
 		INSERT INTO writegate.turn_arrivals (tenant, lane, due_at) VALUES (NEW.tenant, 'claim', NEW.held_until);
 	END IF;
 	RETURN NULL;
@@ -2296,6 +2346,17 @@ BEGIN
 	RETURN false;
 END $$;
 
+-- put_claimed_step is put_step behind the fence. It leaves the caller in the turn's tenant.
+CREATE FUNCTION writegate.put_claimed_step(p_tenant text, p_turn uuid, p_claim uuid, p_step text[]) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+	ignored text := set_config('writegate.tenant', p_tenant, true);
+BEGIN
+	PERFORM FROM writegate.turns WHERE id = p_turn AND tenant = p_tenant AND claim = p_claim FOR NO KEY UPDATE;
+	RETURN CASE WHEN FOUND THEN writegate.put_step(p_tenant, p_turn, p_step) ELSE 'lost' END;
+END $$;
+GRANT EXECUTE ON FUNCTION writegate.put_claimed_step TO app;
+
 -- A step that was open keeps the time of its settlement in due_at, which no node otherwise
 -- reads after that; a new column would need a lock that waits for every reader. A signal's
 -- time goes to created_at too, since older rows have their deadline in due_at.
@@ -2377,9 +2438,13 @@ GRANT EXECUTE ON FUNCTION writegate.ready_turn TO app;
 
 -- receive_message returns the oldest unread message, and takes it as the step's result if
 -- its number is p_take. If there is none it saves the step as it is, and returns the number 0.
-CREATE FUNCTION writegate.receive_message(p_tenant text, p_turn uuid, p_claim uuid, p_step text[], p_take bigint,
-	OUT refusal text, OUT message_number bigint, OUT message text)
-LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+CREATE OR REPLACE FUNCTION writegate.receive_message(p_tenant text, p_turn uuid, p_claim uuid, p_step text[], p_take bigint, OUT refusal text, OUT message_number bigint, OUT message text)
+ RETURNS record
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+ SET jit TO 'off'
+ SET search_path TO 'pg_catalog', 'pg_temp'
+AS $function$
 DECLARE
 	t record := writegate.lock_turn(p_tenant, p_turn, false);
 	c writegate.conversations;
@@ -2408,13 +2473,18 @@ BEGIN
 	-- Another branch may still be listening.
 	UPDATE writegate.conversations SET taken = c.taken, listening = p_step[3] = 'open' OR listening AND strpos(p_step[1], chr(31)) > 0
 	WHERE key = c.key AND name = c.name AND tenant = p_tenant;
-END $$;
+END $function$;
 GRANT EXECUTE ON FUNCTION writegate.receive_message TO app;
 
-CREATE FUNCTION writegate.record_intent(p_tenant text, p_turn uuid, p_claim uuid, p_step text[], p_number integer, p_limit bigint) RETURNS text
-LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+CREATE OR REPLACE FUNCTION writegate.record_intent(p_tenant text, p_turn uuid, p_claim uuid, p_step text[], p_number integer, p_limit bigint)
+ RETURNS text
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+ SET jit TO 'off'
+ SET search_path TO 'pg_catalog', 'pg_temp'
+AS $function$
 DECLARE
-	refusal text := writegate.save_step(p_tenant, p_turn, p_claim, p_step);
+	refusal text := writegate.put_claimed_step(p_tenant, p_turn, p_claim, p_step);
 BEGIN
 	IF refusal <> '' THEN
 		RETURN refusal;
@@ -2427,11 +2497,16 @@ BEGIN
 	INSERT INTO writegate.turn_attempts (turn, tenant, step, number, claim, until)
 	VALUES (p_turn, p_tenant, p_step[1], p_number, p_claim, clock_timestamp() + writegate.micros(p_limit)) ON CONFLICT DO NOTHING;
 	RETURN CASE WHEN FOUND THEN '' ELSE 'stale' END;
-END $$;
+END $function$;
 GRANT EXECUTE ON FUNCTION writegate.record_intent TO app;
 
-CREATE FUNCTION writegate.record_outcome(p_tenant text, p_turn uuid, p_claim uuid, p_step text[], p_number integer, p_outcome text, p_pause bigint)
-RETURNS text LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+CREATE OR REPLACE FUNCTION writegate.record_outcome(p_tenant text, p_turn uuid, p_claim uuid, p_step text[], p_number integer, p_outcome text, p_pause bigint)
+ RETURNS text
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+ SET jit TO 'off'
+ SET search_path TO 'pg_catalog', 'pg_temp'
+AS $function$
 DECLARE
 	t record := writegate.lock_turn(p_tenant, p_turn, false);
 BEGIN
@@ -2446,7 +2521,7 @@ BEGIN
 			SELECT FROM writegate.turn_stops WHERE turn = p_turn AND tenant = p_tenant AND step = p_step[1] AND state IN ('waiting', 'in_doubt'));
 	END IF;
 	RETURN CASE WHEN p_outcome = 'sent' THEN writegate.put_step(p_tenant, p_turn, p_step) ELSE '' END;
-END $$;
+END $function$;
 GRANT EXECUTE ON FUNCTION writegate.record_outcome TO app;
 
 -- The gate declares a WITH HOLD cursor over this and closes it just before its
@@ -2493,9 +2568,13 @@ GRANT EXECUTE ON FUNCTION writegate.release TO app;
 
 -- release_stops is release_turn that also replaces the turn's stops. Each row of p_stops is
 -- step, state, reason, error, failures, unread and the pause that is left.
-CREATE FUNCTION writegate.release_stops(p_tenant text, p_turn uuid, p_claim uuid,
-	p_state text, p_reason text, p_delay bigint, p_step text, p_error text, p_result text, p_failures integer, p_strays text[], p_stops text[])
-RETURNS text LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+CREATE OR REPLACE FUNCTION writegate.release_stops(p_tenant text, p_turn uuid, p_claim uuid, p_state text, p_reason text, p_delay bigint, p_step text, p_error text, p_result text, p_failures integer, p_strays text[], p_stops text[])
+ RETURNS text
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+ SET jit TO 'off'
+ SET search_path TO 'pg_catalog', 'pg_temp'
+AS $function$
 DECLARE
 	t record := writegate.lock_turn(p_tenant, p_turn, p_state IN ('done', 'failed'));
 	moment timestamptz := clock_timestamp();
@@ -2538,19 +2617,37 @@ BEGIN
 		UPDATE writegate.turns SET lane = 'timer', due_at = moment + writegate.micros(p_delay) WHERE id = p_turn AND tenant = p_tenant AND state = p_state;
 	END IF;
 	RETURN '';
-END $$;
+END $function$;
 GRANT EXECUTE ON FUNCTION writegate.release_stops TO app;
 
-CREATE FUNCTION writegate.release_turn(p_tenant text, p_turn uuid, p_claim uuid,
-	p_state text, p_reason text, p_delay bigint, p_step text, p_error text, p_result text, p_failures integer, p_strays text[])
-RETURNS text LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+CREATE OR REPLACE FUNCTION writegate.release_turn(p_tenant text, p_turn uuid, p_claim uuid, p_state text, p_reason text, p_delay bigint, p_step text, p_error text, p_result text, p_failures integer, p_strays text[])
+ RETURNS text
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+ SET jit TO 'off'
+ SET search_path TO 'pg_catalog', 'pg_temp'
+AS $function$
 DECLARE
 	finishing boolean := p_state IN ('done', 'failed');
-	t record := writegate.lock_turn(p_tenant, p_turn, finishing);
+	ignored text := set_config('writegate.tenant', p_tenant, true);
+	t record;
 	next_lane text := CASE WHEN p_state IN ('pending', 'waiting') AND p_delay > 0 THEN 'timer' WHEN p_state = 'pending' THEN 'ready' END;
 	moment timestamptz := clock_timestamp();
 	linked boolean;
 BEGIN
+	-- Most turns finish with nothing to pass on. Whoever links one meanwhile also takes its claim.
+	IF finishing THEN
+		UPDATE writegate.turns SET claim = NULL, crashes = 0, state = p_state, reason = p_reason, step = p_step, error = p_error,
+			result = p_result, failures = p_failures, due_at = NULL, finished_at = moment, expires_at = moment + keep
+		WHERE id = p_turn AND tenant = p_tenant AND claim = p_claim AND order_key IS NULL
+			AND NOT EXISTS (SELECT FROM writegate.turn_links WHERE turn = p_turn AND tenant = p_tenant);
+		IF FOUND THEN
+			DELETE FROM writegate.turn_claims WHERE claim = p_claim AND tenant = p_tenant;
+			RETURN '';
+		END IF;
+	END IF;
+	t := writegate.lock_turn(p_tenant, p_turn, finishing);
+	moment := clock_timestamp();
 	IF t.claim IS DISTINCT FROM p_claim THEN
 		IF writegate.end_cancelled_run(p_tenant, p_turn, p_claim) THEN
 			DELETE FROM writegate.turn_claims WHERE claim = p_claim AND tenant = p_tenant;
@@ -2590,7 +2687,7 @@ BEGIN
 	-- Last, because a renewal of all the node's claims waits for this row.
 	DELETE FROM writegate.turn_claims WHERE claim = p_claim AND tenant = p_tenant;
 	RETURN '';
-END $$;
+END $function$;
 GRANT EXECUTE ON FUNCTION writegate.release_turn TO app;
 
 CREATE FUNCTION writegate.remove_schedule(p_tenant text, p_name text, p_key text) RETURNS boolean
@@ -2626,8 +2723,13 @@ BEGIN
 END $function$;
 GRANT EXECUTE ON FUNCTION writegate.renew TO app;
 
-CREATE FUNCTION writegate.require_on_abort(p_tenant text, p_turn uuid, p_claim uuid) RETURNS text
-LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+CREATE OR REPLACE FUNCTION writegate.require_on_abort(p_tenant text, p_turn uuid, p_claim uuid)
+ RETURNS text
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+ SET jit TO 'off'
+ SET search_path TO 'pg_catalog', 'pg_temp'
+AS $function$
 BEGIN
 	IF (writegate.lock_turn(p_tenant, p_turn, false)).claim IS DISTINCT FROM p_claim THEN
 		RETURN 'lost';
@@ -2635,7 +2737,7 @@ BEGIN
 	PERFORM writegate.link_turn(p_tenant, p_turn);
 	UPDATE writegate.turn_links SET has_on_abort = true WHERE turn = p_turn AND tenant = p_tenant;
 	RETURN '';
-END $$;
+END $function$;
 GRANT EXECUTE ON FUNCTION writegate.require_on_abort TO app;
 
 -- reserve_key gives a row to a key that the claim holds by its locks, or that is free again
@@ -2723,12 +2825,10 @@ CREATE OR REPLACE FUNCTION writegate.save_step(p_tenant text, p_turn uuid, p_cla
  LANGUAGE plpgsql
  SET enable_seqscan TO 'off'
  SET jit TO 'off'
+ SET search_path TO 'pg_catalog', 'pg_temp'
 AS $function$
 BEGIN
-	IF (writegate.lock_turn(p_tenant, p_turn, false)).claim IS DISTINCT FROM p_claim THEN
-		RETURN 'lost';
-	END IF;
-	RETURN writegate.put_step(p_tenant, p_turn, p_step);
+	RETURN writegate.put_claimed_step(p_tenant, p_turn, p_claim, p_step);
 END $function$;
 GRANT EXECUTE ON FUNCTION writegate.save_step TO app;
 
@@ -2885,8 +2985,13 @@ LANGUAGE sql IMMUTABLE
 RETURN ARRAY[replace(p_step, chr(31), '/'), split_part(p_step, chr(31), -1)];
 GRANT EXECUTE ON FUNCTION writegate.signal_names TO app;
 
-CREATE FUNCTION writegate.signal_turn(p_tenant text, p_turn uuid, p_step text[], p_max_steps integer, p_max_bytes integer) RETURNS text
-LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+CREATE OR REPLACE FUNCTION writegate.signal_turn(p_tenant text, p_turn uuid, p_step text[], p_max_steps integer, p_max_bytes integer)
+ RETURNS text
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+ SET jit TO 'off'
+ SET search_path TO 'pg_catalog', 'pg_temp'
+AS $function$
 DECLARE
 	entered text := current_setting('writegate.tenant', true);
 	t record := writegate.lock_turn(p_tenant, p_turn, false);
@@ -2929,12 +3034,17 @@ BEGIN
 	END IF;
 	PERFORM set_config('writegate.tenant', coalesce(entered, ''), true);
 	RETURN refusal;
-END $$;
+END $function$;
 GRANT EXECUTE ON FUNCTION writegate.signal_turn TO app;
 
 -- spawn_turn starts a child together with its parent's step.
-CREATE FUNCTION writegate.spawn_turn(p_tenant text, p_turn uuid, p_claim uuid, p_step text[], p_child text[], p_max_depth integer) RETURNS text
-LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+CREATE OR REPLACE FUNCTION writegate.spawn_turn(p_tenant text, p_turn uuid, p_claim uuid, p_step text[], p_child text[], p_max_depth integer)
+ RETURNS text
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+ SET jit TO 'off'
+ SET search_path TO 'pg_catalog', 'pg_temp'
+AS $function$
 DECLARE
 	t record := writegate.lock_turn(p_tenant, p_turn, false);
 	keys text[] := array_append((SELECT ancestor_keys FROM writegate.turn_links WHERE turn = p_turn AND tenant = p_tenant), t.order_key);
@@ -2952,7 +3062,7 @@ BEGIN
 	INSERT INTO writegate.turn_links (turn, tenant, parent, ancestor_keys) VALUES (p_child[1][1]::uuid, p_tenant, p_turn, keys)
 	ON CONFLICT (turn, tenant) DO UPDATE SET parent = p_turn, ancestor_keys = keys;
 	RETURN '';
-END $$;
+END $function$;
 GRANT EXECUTE ON FUNCTION writegate.spawn_turn TO app;
 
 CREATE FUNCTION writegate.spend(p_tenant text, p_key bytea, p_limit bigint, p_window bigint,
@@ -2977,6 +3087,35 @@ BEGIN
 END $$;
 GRANT EXECUTE ON FUNCTION writegate.spend TO app;
 
+-- start_claimed is start_keyed for one turn that has neither a delay nor an order key. If its
+-- start key is free it claims it too, and adds to the id the Unix microseconds of its start.
+CREATE OR REPLACE FUNCTION writegate.start_claimed(p_tenant text, p_turn uuid, p_claim uuid, t text[], p_life bigint)
+ RETURNS text
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+ SET jit TO 'off'
+ SET search_path TO 'pg_catalog', 'pg_temp'
+AS $function$
+DECLARE
+	ignored text := set_config('writegate.tenant', p_tenant, true);
+	moment timestamptz := clock_timestamp();
+	priority integer := t[1][10];
+	due timestamptz := moment - writegate.head_start(priority);
+	keep interval := writegate.micros(t[1][8]::bigint);
+BEGIN
+	INSERT INTO writegate.turns (id, tenant, name, version, input, start_key, state, claim, runs, created_at, due_at, keep, trace)
+	VALUES (p_turn, p_tenant, t[1][2], t[1][3]::integer, t[1][4], nullif(t[1][5], ''), 'running', p_claim, 1, moment, due, keep, t[1][9])
+	ON CONFLICT (start_key, name, tenant) WHERE start_key IS NOT NULL DO NOTHING;
+	IF NOT FOUND THEN
+		RETURN writegate.start_keyed(p_tenant, t);
+	ELSIF priority <> 0 OR t[1][11]::boolean THEN
+		INSERT INTO writegate.turn_links (turn, tenant, priority, has_on_abort) VALUES (p_turn, p_tenant, priority, t[1][11]::boolean);
+	END IF;
+	INSERT INTO writegate.turn_claims VALUES (p_claim, p_tenant, p_turn, moment + writegate.micros(p_life));
+	RETURN concat(p_turn, ' ', (extract(epoch FROM moment) * 1000000)::bigint);
+END $function$;
+GRANT EXECUTE ON FUNCTION writegate.start_claimed TO app;
+
 CREATE FUNCTION writegate.start_conversation_turn(p_tenant text, p_key text, p_fields text[]) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -2987,8 +3126,13 @@ END $$;
 GRANT EXECUTE ON FUNCTION writegate.start_conversation_turn TO app;
 
 -- start_keyed is start_turns that adds ' dead' to the id of a failed or cancelled turn.
-CREATE FUNCTION writegate.start_keyed(p_tenant text, p_turns text[]) RETURNS text
-LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+CREATE OR REPLACE FUNCTION writegate.start_keyed(p_tenant text, p_turns text[])
+ RETURNS text
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+ SET jit TO 'off'
+ SET search_path TO 'pg_catalog', 'pg_temp'
+AS $function$
 DECLARE
 	entered text := current_setting('writegate.tenant', true);
 	ignored text := set_config('writegate.tenant', p_tenant, true);
@@ -3000,13 +3144,18 @@ BEGIN
 	END IF;
 	ignored := set_config('writegate.tenant', coalesce(entered, ''), true);
 	RETURN concat(started, mark);
-END $$;
+END $function$;
 GRANT EXECUTE ON FUNCTION writegate.start_keyed TO app;
 
 -- Each row of p_turns is id, name, version, input, start key, order key, delay, keep, trace,
 -- and then priority, has_on_abort and renew, which the first release does not send.
-CREATE FUNCTION writegate.start_turns(p_tenant text, p_turns text[]) RETURNS uuid
-LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+CREATE OR REPLACE FUNCTION writegate.start_turns(p_tenant text, p_turns text[])
+ RETURNS uuid
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+ SET jit TO 'off'
+ SET search_path TO 'pg_catalog', 'pg_temp'
+AS $function$
 DECLARE
 	entered text := current_setting('writegate.tenant', true);
 	ignored text := set_config('writegate.tenant', p_tenant, true);
@@ -3038,7 +3187,7 @@ BEGIN
 	END LOOP;
 	ignored := set_config('writegate.tenant', coalesce(entered, ''), true);
 	RETURN started;
-END $$;
+END $function$;
 GRANT EXECUTE ON FUNCTION writegate.start_turns TO app;
 
 -- The tables that unforce would change for the caller.
