@@ -262,6 +262,8 @@ func classify(err error) *Error {
 		return fail(CodeOwnershipLost, err)
 	case errors.Is(err, store.ErrConflict):
 		return fail(CodeWriteConflict, err)
+	case errors.Is(err, store.ErrFrozen):
+		return frozenError(err)
 	case errors.Is(err, store.ErrLocked):
 		return fail(CodeResourceBusy, err).after(time.Second)
 	case storeFailed(err):
@@ -273,7 +275,12 @@ func classify(err error) *Error {
 // storeFailed reports whether the store could not do its part for now. That says
 // nothing about the caller, the input or an outside dependency.
 func storeFailed(err error) bool {
-	return errors.Is(err, store.ErrUnavailable) || errors.Is(err, store.ErrLocked) || errors.Is(err, store.ErrTimedOut)
+	return errors.Is(err, store.ErrUnavailable) || errors.Is(err, store.ErrLocked) || errors.Is(err, store.ErrTimedOut) || errors.Is(err, store.ErrFrozen)
+}
+
+// frozenError invites a retry, which may then reach the database that the tenant has moved to.
+func frozenError(cause error) *Error {
+	return fail(CodeMaintenance, cause).after(time.Second).With("reason", store.ErrFrozen.Error())
 }
 
 // orElse gives a code to an error that the application gave none.

@@ -153,7 +153,9 @@ func (r *run) leaveRoom() {
 }
 
 // flooding reports the refusals that a flood is answered with, which are not audited.
-func flooding(e *Error) bool { return e.Code == CodeRateLimited || errors.Is(e, errOverloaded) }
+func flooding(e *Error) bool {
+	return e.Code == CodeRateLimited || errors.Is(e, errOverloaded) || errors.Is(e, store.ErrFrozen)
+}
 
 // asCacheLoad has a load count against its tenant, unless ctx belongs to other work.
 func asCacheLoad(ctx context.Context, tenant string) context.Context {

@@ -185,6 +185,9 @@ func (r *run) checkRules(rules []store.Rule) (refusal error) {
 }
 
 func ruleError(rule store.Rule) *Error {
+	if rule.Kind == store.Freeze {
+		return frozenError(store.ErrFrozen)
+	}
 	e := fail(CodeBlocked, nil)
 	if rule.Kind == store.Maintenance {
 		e = fail(CodeMaintenance, nil)

@@ -21,7 +21,7 @@ func auditFields(a *store.Audit) []string {
 
 const appendAuditSQL = `
 INSERT INTO @schema@.audit (tenant, ` + auditColumns + `)
-SELECT $1::text, f[1], f[2], f[3], f[4], f[5], f[6], f[7], f[8], f[9], f[10] FROM (SELECT $2::text[]) fields (f)`
+SELECT $1::text, f[1], f[2], f[3], f[4], f[5], f[6], f[7], f[8], f[9], f[10] FROM (SELECT $2::text[]) fields (f) WHERE NOT ` + isFrozen
 
 func (s *pgStore) AppendAudit(ctx context.Context, tenant string, row store.Audit) error {
 	return s.durably(ctx, s.actions, func(b *pgx.Batch) {

@@ -61,6 +61,8 @@ const (
 	tagSQL   = idleSQL + `, set_config('application_name', $4::text, true)`
 	setUpSQL = enterSQL + `, @schema@.set_up($2::uuid, $3::bigint, $4::text,
 		CASE WHEN $5::boolean THEN $6::bytea WHEN ` + told + ` THEN $6::bytea END)`
+	// frozenColumn stops a call that was admitted before its tenant was frozen. It comes last.
+	frozenColumn = `, ` + isFrozen
 )
 
 func (s *pgStore) Begin(ctx context.Context, o store.TxOptions) (store.Tx, error) {
@@ -120,21 +122,22 @@ func (t *tx) begin(ctx context.Context, first precheck) (wanted bool, err error)
 	if first != nil {
 		checkAt = addPrecheck(p, first)
 	}
-	enterAt := p.add(begin) + 1
+	enterAt, asked, frozen := p.add(begin)+1, true, false
 	switch idle := idleMillis(o); {
 	case o.Revision == nil && o.Claim.Empty() && idle <= 0:
 		p.text(o.Tenant).add(enterSQL)
+		asked = false // It is a read, system mode, or a step, which its claim stops.
 	case o.Revision == nil && o.Claim.Empty():
-		t.idleParams(p).add(idleSQL)
+		t.idleParams(p).add(idleSQL + frozenColumn)
 	case o.Revision == nil && idle > 0:
-		t.idleParams(p).text("writegate " + o.Claim.ID).add(tagSQL) // As the SQL function claim_tag.
+		t.idleParams(p).text("writegate " + o.Claim.ID).add(tagSQL + frozenColumn) // As the SQL function claim_tag.
 	default:
 		if p.text(o.Tenant); o.Claim.Empty() {
 			p.null()
 		} else {
 			p.text(o.Claim.ID)
 		}
-		p.number(idle).text(cmp.Or(o.Claim.Tenant, o.Tenant, store.NoTenant)).boolean(first == nil || o.Revision == nil).bytes(o.Revision).add(setUpSQL)
+		p.number(idle).text(cmp.Or(o.Claim.Tenant, o.Tenant, store.NoTenant)).boolean(first == nil || o.Revision == nil).bytes(o.Revision).add(setUpSQL + frozenColumn)
 	}
 	if t.step.Claim != "" {
 		p.fence(t.step).add(beginStepSQL)
@@ -145,10 +148,13 @@ func (t *tx) begin(ctx context.Context, first precheck) (wanted bool, err error)
 		case checkAt:
 			first.read(row)
 		case enterAt:
-			t.backend = row.number(0)
+			t.backend, frozen = row.number(0), asked && row.boolean(len(row)-1)
 		}
 	})
-	return err == nil && (first == nil || first.passed()), err
+	if wanted = err == nil && (first == nil || first.passed()); wanted && frozen {
+		return false, store.ErrFrozen
+	}
+	return wanted, err
 }
 
 func (t *tx) idleParams(p *trip) *trip {

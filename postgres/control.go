@@ -116,9 +116,10 @@ func orNull[T comparable](v T) *T {
 }
 
 const (
-	// The migrations raise these two.
+	// The migrations raise these three.
 	stateOwnershipLost = "WG001"
 	stateCommitRefused = "WG002"
+	stateFrozen        = "WG003"
 
 	stateReadOnly    = "25006"
 	stateAborted     = "25P02"
@@ -144,6 +145,8 @@ func classify(err error) error {
 	switch {
 	case e.Code == stateOwnershipLost:
 		return wrap(store.ErrOwnershipLost, err)
+	case e.Code == stateFrozen:
+		return store.ErrFrozen
 	case e.Code == "40001", e.Code == "40P01", outdatedStatement(e):
 		return wrap(store.ErrConflict, err)
 	case e.Code == "55P03":

@@ -12,7 +12,7 @@ import (
 
 const listBlocksSQL = `
 SELECT @schema@.rule_json(r) FROM @schema@.rules r
-WHERE kind <> 'maintenance' AND (kind, subject) > ($1::text, $2::text) AND (until IS NULL OR until > clock_timestamp())
+WHERE kind NOT IN ('maintenance', 'frozen') AND (kind, subject) > ($1::text, $2::text) AND (until IS NULL OR until > clock_timestamp())
 ORDER BY kind, subject LIMIT $3::integer`
 
 func (s *pgStore) ListBlocks(ctx context.Context, after store.Rule, limit int) (list []store.Rule, err error) {
@@ -40,7 +40,8 @@ func (s *pgStore) ListSessions(ctx context.Context, a store.Actor) (list []store
 // searchAuditSQL takes an index's key and its condition. The inner LIMIT keeps the
 // other filters from luring the planner to another index.
 const searchAuditSQL = `
-SELECT found, place = $12::bigint, tenant, position, at, ` + auditColumns + ` FROM (
+SELECT found, place = $12::bigint,
+	coalesce((SELECT imported_at FROM @schema@.audit_imports i WHERE i.tenant = scanned.tenant AND i.last_id >= position), at), tenant, position, at, ` + auditColumns + ` FROM (
 	SELECT *, %[1]s AS position, row_number() OVER (ORDER BY %[1]s DESC ROWS UNBOUNDED PRECEDING) AS place,
 		$1::text IN ('', tenant) AND $2::text IN ('', request_id) AND $3::text IN ('', outcome) AND $4::text IN ('', action)
 		AND ($6::text = '' OR actor_kind = $5::text AND actor_id = $6::text)
@@ -67,6 +68,7 @@ func auditPath(index store.AuditIndex) (key, condition string) {
 func (s *pgStore) SearchAudit(ctx context.Context, f store.AuditFilter, w store.AuditWindow) (finds store.AuditFinds, err error) {
 	type scanned struct {
 		found, last bool
+		written     time.Time
 		store.TenantAudit
 	}
 	var list []scanned
@@ -76,14 +78,16 @@ func (s *pgStore) SearchAudit(ctx context.Context, f store.AuditFilter, w store.
 		b.Queue(`SET LOCAL enable_sort = off`)
 		b.Queue(s.sql(fmt.Sprintf(searchAuditSQL, key, condition)), f.Tenant, f.RequestID, f.Outcome, f.Action, f.Actor.Kind, f.Actor.ID,
 			f.ResourceType, f.ResourceID, orNull(f.Since), orNull(f.Until), w.Before, w.Scan, w.Limit,
-		).Query(gather(&list, func(r *scanned) []any { return append([]any{&r.found, &r.last, &r.Tenant}, auditPlaces(&r.Audit)...) }))
+		).Query(gather(&list, func(r *scanned) []any {
+			return append([]any{&r.found, &r.last, &r.written, &r.Tenant}, auditPlaces(&r.Audit)...)
+		}))
 	})
 	for _, row := range list {
 		if row.found {
 			finds.Rows = append(finds.Rows, row.TenantAudit)
 		}
 		if row.last && len(finds.Rows) < w.Limit {
-			finds.EndID, finds.EndAt = row.ID, row.At
+			finds.EndID, finds.EndAt = row.ID, row.written
 		}
 	}
 	return finds, err
@@ -97,7 +101,7 @@ WITH RECURSIVE span (low, high) AS (
 	FROM span, LATERAL (SELECT (low + high) / 2) half (middle)
 	LEFT JOIN LATERAL (SELECT at < $1::timestamptz FROM @schema@.audit WHERE id + 0 >= middle ORDER BY id + 0 LIMIT 1) probe (early) ON true
 	WHERE low < high
-) SELECT max(low) FROM span`
+) SELECT greatest(max(low), (SELECT max(last_id) + 1 FROM @schema@.audit_imports WHERE oldest_at < $1::timestamptz)) FROM span`
 
 func (s *pgStore) SeekAudit(ctx context.Context, at time.Time) (id int64, err error) {
 	err = s.control(ctx, s.owner, func(b *pgx.Batch) { b.Queue(s.sql(seekAuditSQL), at).QueryRow(into(&id)) })

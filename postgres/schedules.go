@@ -40,7 +40,7 @@ func (s *pgStore) SetSchedule(ctx context.Context, tx store.Tx, n store.NewSched
 }
 
 func (s *pgStore) RemoveSchedule(ctx context.Context, tx store.Tx, id store.ScheduleID) (bool, error) {
-	found, err := s.askAsOwner(ctx, tx, `SELECT @schema@.remove_schedule($1::text, $2::text, $3::text)::text`, id.Tenant, id.Name, id.Key)
+	found, err := s.askAsOwner(ctx, tx, `SELECT @schema@.remove_schedule(`+unfrozenTenant+`, $2::text, $3::text)::text`, id.Tenant, id.Name, id.Key)
 	return found == "true", err
 }
 
@@ -89,7 +89,7 @@ func (s *pgStore) AnnounceSchedulers(ctx context.Context, list []store.Scheduler
 }
 
 const soonestSQL = `
-SELECT n, due FROM unnest($1::text[]) n, LATERAL (SELECT due FROM @schema@.schedules WHERE name = n AND tenant <> '' ORDER BY due LIMIT 1) s`
+SELECT n, due FROM unnest($1::text[]) n, LATERAL (SELECT due FROM @schema@.schedules WHERE name = n AND tenant <> '' AND ` + ofActiveTenant + ` ORDER BY due LIMIT 1) s`
 
 func (s *pgStore) PollSchedules(ctx context.Context, names []string) (p store.SchedulePoll, err error) {
 	p.Due = map[string]int64{}
@@ -112,7 +112,7 @@ func (s *pgStore) PollSchedules(ctx context.Context, names []string) (p store.Sc
 }
 
 func (s *pgStore) DueSchedules(ctx context.Context, a store.DueAsk) ([]store.Schedule, error) {
-	const due = `SELECT * FROM @schema@.schedules WHERE name = $1::text AND due <= ` + scheduleNow
+	const due = `SELECT * FROM @schema@.schedules WHERE name = $1::text AND ` + ofActiveTenant + ` AND due <= ` + scheduleNow
 	if !a.EachTenant {
 		return s.readSchedules(ctx, selectSchedules(due+` AND tenant <> '' ORDER BY due LIMIT $2::bigint`), a.Name, a.Limit)
 	}
@@ -122,7 +122,8 @@ func (s *pgStore) DueSchedules(ctx context.Context, a store.DueAsk) ([]store.Sch
 	return s.readSchedules(ctx, selectSchedules(hops)+` ORDER BY tenant`, a.Name, a.Limit, a.After)
 }
 
-const moveScheduleSQL = `SELECT @schema@.move_schedule($1::text, $2::text, $3::text, $4::uuid, $5::bigint, $6::bigint, $7::bigint, $8::text, $9::text[])`
+const moveScheduleSQL = `SELECT CASE WHEN ` + notActive + ` THEN false
+ELSE @schema@.move_schedule($1::text, $2::text, $3::text, $4::uuid, $5::bigint, $6::bigint, $7::bigint, $8::text, $9::text[]) END`
 
 func (s *pgStore) MoveSchedules(ctx context.Context, moves []store.ScheduleMove) (n int, err error) {
 	err = s.control(ctx, s.owner, func(b *pgx.Batch) {
@@ -171,7 +172,7 @@ func (s *pgStore) BeginSystemStep(ctx context.Context, f store.Fence) (store.Tx,
 const tenantsPerTrip = 1000
 
 func (s *pgStore) StartTurnsAcross(ctx context.Context, given store.Tx, turns map[string][]store.NewTurn) error {
-	t, query := given.(*tx), s.sql(startTurnsSQL)
+	t, query := given.(*tx), s.sql(startUnfrozenSQL)
 	for tenants := range slices.Chunk(slices.Sorted(maps.Keys(turns)), tenantsPerTrip) {
 		var b pgx.Batch
 		for _, tenant := range tenants {

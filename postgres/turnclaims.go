@@ -45,10 +45,14 @@ func (s *pgStore) StartClaimed(ctx context.Context, tenant string, t store.NewTu
 	f := store.Fence{Tenant: tenant, Turn: t.ID, Claim: uuid.NewString()}
 	answer, err := s.record(ctx, len(t.Input), func(p *trip) {
 		texts(p.fence(f), turnFields([]store.NewTurn{t})).number(life.Microseconds()).
-			add(`SELECT @schema@.start_claimed(` + fenceParams + `, $4::text[], $5::bigint)`)
+			add(`SELECT CASE WHEN ` + notActive + ` THEN '' ELSE @schema@.start_claimed(` + fenceParams + `, $4::text[], $5::bigint) END`)
 	})
 	if err != nil {
 		return "", nil, err
+	}
+	if answer == "" {
+		id, err := s.StartTurns(ctx, nil, tenant, []store.NewTurn{t})
+		return id, nil, err
 	}
 	id, mark, _ := strings.Cut(answer, " ")
 	created, err := strconv.ParseInt(mark, 10, 64)

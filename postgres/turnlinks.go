@@ -54,7 +54,7 @@ func (s *pgStore) CancelTurn(ctx context.Context, tx store.Tx, name string, c st
 	if err := lockTurn(ctx, tx, turnLock{tenant: c.Tenant, id: c.Turn}); err != nil {
 		return err
 	}
-	return refusal(s.ask(ctx, tx, `SELECT @schema@.cancel_turn($1::text, $2::uuid, $3::text, $4::text, $5::text[], $6::boolean)`,
+	return refusal(s.ask(ctx, tx, `SELECT @schema@.cancel_turn(`+unfrozenTenant+`, $2::uuid, $3::text, $4::text, $5::text[], $6::boolean)`,
 		c.Tenant, c.Turn, name, c.Step, auditFields(&c.Audit), tx != nil))
 }
 

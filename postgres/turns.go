@@ -67,7 +67,11 @@ func fenceArgs(f store.Fence, more ...any) []any {
 
 func (p *trip) fence(f store.Fence) *trip { return p.text(f.Tenant, f.Turn, f.Claim) }
 
-const startTurnsSQL = `SELECT @schema@.start_turns($1::text, $2::text[])::text`
+const (
+	// startTurnsSQL is for a commit, whose tenant was looked at as it began.
+	startTurnsSQL    = `SELECT @schema@.start_turns($1::text, $2::text[])::text`
+	startUnfrozenSQL = `SELECT @schema@.start_turns(` + unfrozenTenant + `, $2::text[])::text`
+)
 
 func (s *pgStore) StartTurns(ctx context.Context, tx store.Tx, tenant string, turns []store.NewTurn) (string, error) {
 	ctx = limit.ForTenant(ctx, tenant)
@@ -87,9 +91,9 @@ func (s *pgStore) StartTurns(ctx context.Context, tx store.Tx, tenant string, tu
 		}
 	}
 	if last.OnDead == nil {
-		return s.ask(ctx, tx, startTurnsSQL, tenant, turnFields(turns))
+		return s.ask(ctx, tx, startUnfrozenSQL, tenant, turnFields(turns))
 	}
-	answer, err := s.ask(ctx, tx, `SELECT @schema@.start_keyed($1::text, $2::text[])`, tenant, turnFields(turns))
+	answer, err := s.ask(ctx, tx, `SELECT @schema@.start_keyed(`+unfrozenTenant+`, $2::text[])`, tenant, turnFields(turns))
 	id, dead := strings.CutSuffix(answer, " dead")
 	if dead {
 		last.OnDead(id)
@@ -115,20 +119,20 @@ func (s *pgStore) SignalTurn(ctx context.Context, tx store.Tx, sig store.Signal)
 		return err
 	}
 	step := store.Step{Name: sig.Name, Kind: store.AwaitStep, State: store.StepDone, Result: sig.Data}
-	return refusal(s.ask(ctx, tx, `SELECT @schema@.signal_turn($1::text, $2::uuid, $3::text[], $4::integer, $5::integer)`,
+	return refusal(s.ask(ctx, tx, `SELECT @schema@.signal_turn(`+unfrozenTenant+`, $2::uuid, $3::text[], $4::integer, $5::integer)`,
 		sig.Tenant, sig.Turn, stepFields(step), store.MaxSteps, store.MaxResults))
 }
 
 func (s *pgStore) ConfirmEffect(ctx context.Context, tx store.Tx, tenant, key, result string) error {
 	ctx = limit.ForTenant(ctx, tenant)
-	id, err := s.ask(ctx, tx, `SELECT @schema@.find_effect($1::text, $2::text)`, tenant, key)
+	id, err := s.ask(ctx, tx, `SELECT @schema@.find_effect(`+unfrozenTenant+`, $2::text)`, tenant, key)
 	if err != nil || id == "" {
 		return refusal("missing", err)
 	}
 	if err := lockTurn(ctx, tx, turnLock{tenant: tenant, id: id}); err != nil {
 		return err
 	}
-	return refusal(s.ask(ctx, tx, `SELECT @schema@.confirm_effect($1::text, $2::uuid, $3::text, $4::text)`, tenant, id, key, result))
+	return refusal(s.ask(ctx, tx, `SELECT @schema@.confirm_effect(`+unfrozenTenant+`, $2::uuid, $3::text, $4::text)`, tenant, id, key, result))
 }
 
 func (s *pgStore) ChangeTurn(ctx context.Context, c store.TurnChange) error {
@@ -139,7 +143,7 @@ func (s *pgStore) ChangeTurn(ctx context.Context, c store.TurnChange) error {
 	if err := lockTurn(ctx, nil, turnLock{tenant: c.Tenant, id: c.Turn}); err != nil {
 		return err
 	}
-	return refusal(s.ask(ctx, nil, `SELECT @schema@.change_stops($1::text, $2::uuid, $3::text, $4::text, $5::text, $6::text[])`,
+	return refusal(s.ask(ctx, nil, `SELECT @schema@.change_stops(`+unfrozenTenant+`, $2::uuid, $3::text, $4::text, $5::text, $6::text[])`,
 		c.Tenant, c.Turn, c.Op, c.Step, c.Result, auditFields(&c.Audit)))
 }
 

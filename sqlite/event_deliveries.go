@@ -17,15 +17,15 @@ func (s *sqliteStore) RegisterSinks(ctx context.Context, names []string) error {
 
 func (s *sqliteStore) DueTenants(ctx context.Context, sink, after string, looks int) (tenants []string, goOn string, err error) {
 	const (
-		oldest = `select tenant from writegate_deliveries indexed by writegate_deliveries_due where sink = ? and due_at <= ? order by due_at limit ?`
-		next   = `select tenant, due_at <= ? from writegate_deliveries indexed by writegate_deliveries_of_tenant
+		oldest = `select iif(` + ofActiveTenant + `, tenant, '') from writegate_deliveries indexed by writegate_deliveries_due where sink = ? and due_at <= ? order by due_at limit ?`
+		next   = `select tenant, due_at <= ? and` + ofActiveTenant + `from writegate_deliveries indexed by writegate_deliveries_of_tenant
 			where sink = ? and tenant > ? and due_at is not null order by tenant, due_at limit 1`
 	)
 	err = s.data.read(ctx, func(c *conn) error {
 		due, err := gather(c, oldest, []any{sink, c.now, looks}, func(tenant *string) []any { return []any{tenant} })
 		if err != nil || len(due) < looks {
 			for _, tenant := range due {
-				if !slices.Contains(tenants, tenant) {
+				if tenant != "" && !slices.Contains(tenants, tenant) {
 					tenants = append(tenants, tenant)
 				}
 			}
@@ -49,7 +49,7 @@ func (s *sqliteStore) DueTenants(ctx context.Context, sink, after string, looks 
 func (s *sqliteStore) ClaimDeliveries(ctx context.Context, sink, claim string, room map[string]int, life time.Duration) (list []store.Progress, err error) {
 	const lease = `update writegate_deliveries set claim = ?, due_at = ? where (tenant, channel, sink) in (
 			select tenant, channel, sink from writegate_deliveries indexed by writegate_deliveries_of_tenant
-			where sink = ? and tenant = ? and due_at <= ? order by due_at limit ?)
+			where sink = ? and tenant = ? and` + ofActiveTenant + `and due_at <= ? order by due_at limit ?)
 		returning tenant, channel, position, attempts`
 	err = s.bookkeep(ctx, func(c *conn) error {
 		for tenant, most := range room {

@@ -10,7 +10,7 @@ import (
 
 func (s *sqliteStore) ListBlocks(ctx context.Context, after store.Rule, limit int) (list []store.Rule, err error) {
 	err = s.control.read(ctx, func(c *conn) (err error) {
-		list, err = findRules(c, selectRules+`kind != 'maintenance' and (kind, subject) > (?2, ?3) order by kind, subject limit ?4`,
+		list, err = findRules(c, selectRules+`kind not in ('maintenance', 'frozen') and (kind, subject) > (?2, ?3) order by kind, subject limit ?4`,
 			after.Kind, after.Subject, limit)
 		return err
 	})
@@ -51,6 +51,8 @@ func auditPath(index store.AuditIndex) string {
 	}
 }
 
+const auditWrittenAt = `coalesce((select imported_at from writegate_audit_imports i where i.tenant = writegate_audit.tenant and last_id >= id), created_at)`
+
 const auditMatches = `
 	and id >= ?2 and (?8 = '' or action = ?8) and (?9 = '' or resource_type = ?9) and (?10 = '' or resource_id = ?10)
 	and (?3 = '' or tenant = ?3) and (?4 = '' or request_id = ?4) and (?5 = '' or outcome = ?5)
@@ -68,7 +70,7 @@ func (s *sqliteStore) SearchAudit(ctx context.Context, f store.AuditFilter, w st
 	path := auditPath(f.Index())
 	var endID, endAt int64
 	err = s.data.read(ctx, func(c *conn) error {
-		if _, err := c.get(`select id, created_at`+path+`order by id desc limit 1 offset ?2`, args(int64(w.Scan-1)), &endID, &endAt); err != nil {
+		if _, err := c.get(`select id, `+auditWrittenAt+path+`order by id desc limit 1 offset ?2`, args(int64(w.Scan-1)), &endID, &endAt); err != nil {
 			return err
 		}
 		return c.each(`select tenant, id, `+auditColumns+path+auditMatches, args(endID), func(rows *sql.Rows) error {
@@ -99,6 +101,9 @@ func (s *sqliteStore) SeekAudit(ctx context.Context, at time.Time) (low int64, e
 			} else {
 				high = middle
 			}
+		}
+		if err == nil {
+			_, err = c.get(`select max(?, coalesce(max(last_id) + 1, 0)) from writegate_audit_imports where oldest_at < ?`, []any{low, at.UnixMicro()}, &low)
 		}
 		return err
 	})

@@ -3,6 +3,7 @@ package sqlite
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"time"
 
 	"github.com/writegate/writegate/internal/store"
@@ -76,7 +77,11 @@ func insertAudit(c *conn, tenant string, a store.Audit) error {
 
 // AppendAudit queues behind the running actions, like any other write.
 func (s *sqliteStore) AppendAudit(ctx context.Context, tenant string, row store.Audit) error {
-	return s.data.write(ctx, func(c *conn) error { return insertAudit(c, tenant, row) })
+	err := s.writeUnfrozen(ctx, nil, tenant, func(c *conn) error { return insertAudit(c, tenant, row) })
+	if errors.Is(err, store.ErrFrozen) {
+		return nil
+	}
+	return err
 }
 
 func (s *sqliteStore) ListAudit(ctx context.Context, tenant string, before int64, limit int) ([]store.Audit, error) {

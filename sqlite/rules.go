@@ -45,8 +45,9 @@ func callerRules(c *conn, actor store.Actor, address netip.Addr) ([]store.Rule, 
 	return findRules(c, query, actor.Subject(), addressKey(address.Unmap()))
 }
 
+// tenantBlock puts a block before a freeze, which invites a retry.
 func tenantBlock(c *conn, tenant string) (*store.Rule, error) {
-	rules, err := findRules(c, selectRules+`kind = 'tenant' and subject = ?2`, tenant)
+	rules, err := findRules(c, selectRules+`kind in ('tenant', 'frozen') and subject = ?2 order by kind desc`, tenant)
 	if err != nil || len(rules) == 0 {
 		return nil, err
 	}

@@ -32,7 +32,7 @@ func (s *sqliteStore) SetSchedule(ctx context.Context, tx store.Tx, n store.NewS
 }
 
 func (s *sqliteStore) RemoveSchedule(ctx context.Context, tx store.Tx, id store.ScheduleID) (found bool, err error) {
-	err = s.writeTurns(ctx, tx, func(c *conn) error {
+	err = s.writeUnfrozen(ctx, tx, id.Tenant, func(c *conn) error {
 		n, err := c.change(`delete from writegate_schedules where tenant = ? and name = ? and key = ?`, id.Tenant, id.Name, id.Key)
 		found = n > 0
 		return err
@@ -81,7 +81,7 @@ func (s *sqliteStore) AnnounceSchedulers(ctx context.Context, list []store.Sched
 }
 
 // byDue is the schedules of the name ?2, without the service's, the earliest first.
-const byDue = ` from writegate_schedules indexed by writegate_schedules_due where name = ?2 and tenant != '' `
+const byDue = ` from writegate_schedules indexed by writegate_schedules_due where name = ?2 and tenant != '' and` + ofActiveTenant
 
 func (s *sqliteStore) PollSchedules(ctx context.Context, names []string) (p store.SchedulePoll, err error) {
 	p.Due = map[string]int64{}
@@ -121,7 +121,7 @@ func (s *sqliteStore) DueSchedules(ctx context.Context, a store.DueAsk) (list []
 		}
 		for after := a.After; len(list) < a.Limit; after = list[len(list)-1].Tenant {
 			first, err := selectSchedules(c, `where s.rowid = (select rowid from writegate_schedules indexed by writegate_schedules_of_tenant
-				where name = ?2 and tenant > ?3 and due <= ?4 order by tenant, due limit 1)`, a.Name, after, now)
+				where name = ?2 and tenant > ?3 and`+ofActiveTenant+`and due <= ?4 order by tenant, due limit 1)`, a.Name, after, now)
 			if err != nil || len(first) == 0 {
 				return err
 			}
@@ -157,7 +157,7 @@ func moveSchedule(c *conn, m store.ScheduleMove) (moved bool, err error) {
 	}
 	var input string
 	moved, err = c.get(`update writegate_schedules set stamp = ?, next_tick = ?, due = ?, missed = ?, problem = ?, last_turn = ?
-		where tenant = ? and name = ? and key = ? and stamp = ? returning input`,
+		where tenant = ? and name = ? and key = ? and stamp = ? and`+ofActiveTenant+`returning input`,
 		[]any{rand.Text(), m.Next, m.Due, m.Missed, m.Problem, m.LastTurn, m.Tenant, m.Name, m.Key, m.Stamp}, &input)
 	if err != nil || !moved || m.Tick == nil {
 		return moved, err
@@ -188,6 +188,9 @@ func (s *sqliteStore) BeginSystemStep(ctx context.Context, _ store.Fence) (store
 func (s *sqliteStore) StartTurnsAcross(ctx context.Context, tx store.Tx, turns map[string][]store.NewTurn) error {
 	return s.writeTurns(ctx, tx, func(c *conn) error {
 		for _, tenant := range slices.Sorted(maps.Keys(turns)) {
+			if err := refuseFrozen(c, tenant); err != nil {
+				return err
+			}
 			if _, err := insertTurns(c, tenant, turns[tenant]); err != nil {
 				return err
 			}

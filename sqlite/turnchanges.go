@@ -66,7 +66,7 @@ func markStrays(c *conn, t turnRow, strays []string) error {
 }
 
 func (s *sqliteStore) ChangeTurn(ctx context.Context, change store.TurnChange) error {
-	return s.writeTurns(ctx, nil, func(c *conn) error {
+	return s.writeUnfrozen(ctx, nil, change.Tenant, func(c *conn) error {
 		t, err := findTurn(c, change.Tenant, change.Turn)
 		if err != nil {
 			return err

@@ -54,8 +54,11 @@ func (s *sqliteStore) ClaimTurns(ctx context.Context, a store.TurnAsk) (claims s
 
 func (s *sqliteStore) StartClaimed(ctx context.Context, tenant string, t store.NewTurn, life time.Duration) (id string, claimed *store.ClaimedTurn, err error) {
 	var got store.ClaimedTurn
-	err = s.data.write(ctx, func(c *conn) (err error) {
+	err = s.writeUnfrozen(ctx, nil, tenant, func(c *conn) (err error) {
 		if id, err = insertTurn(c, tenant, t); err != nil || id != t.ID {
+			return err
+		}
+		if state, err := tenantState(c, tenant); err != nil || state != store.Active {
 			return err
 		}
 		n := candidate{tenant: tenant}
@@ -67,7 +70,7 @@ func (s *sqliteStore) StartClaimed(ctx context.Context, tenant string, t store.N
 		}
 		return s.control.write(ctx, func(c *conn) error { return beginLives(c, []store.ClaimedTurn{got}, life) })
 	})
-	if err != nil || id != t.ID {
+	if err != nil || got.Claim == "" {
 		return id, nil, err
 	}
 	return id, &got, nil
@@ -184,22 +187,25 @@ func claimTurns(c *conn, a store.TurnAsk) (claims store.TurnClaims, err error) {
 type candidate struct {
 	tenant, orderKey string
 	due, seq         int64
-	holdsKey         bool
+	holdsKey, frozen bool
 }
 
-// nextReady returns the turn that has been due longest in the next tenant that has one.
+// nextReady returns the turn that has been due longest in the next active tenant that has one.
 func nextReady(c *conn, definitions []store.Definition, after string) (first *candidate, err error) {
 	for _, d := range definitions {
 		var n candidate
-		found, err := c.get(`select tenant, coalesce(order_key, ''), due_at, seq, holds_key from writegate_turns indexed by writegate_turns_ready
+		found, err := c.get(`select tenant, coalesce(order_key, ''), due_at, seq, holds_key, not`+ofActiveTenant+`from writegate_turns indexed by writegate_turns_ready
 			where lane = 'ready' and name = ? and version = ? and tenant > ? order by tenant, due_at, seq limit 1`,
-			[]any{d.Name, d.Version, after}, &n.tenant, &n.orderKey, &n.due, &n.seq, &n.holdsKey)
+			[]any{d.Name, d.Version, after}, &n.tenant, &n.orderKey, &n.due, &n.seq, &n.holdsKey, &n.frozen)
 		if err != nil {
 			return nil, err
 		}
 		if found && (first == nil || cmp.Or(cmp.Compare(n.tenant, first.tenant), cmp.Compare(n.due, first.due), cmp.Compare(n.seq, first.seq)) < 0) {
 			first = &n
 		}
+	}
+	if first != nil && first.frozen {
+		return nextReady(c, definitions, first.tenant)
 	}
 	return first, nil
 }

@@ -177,7 +177,7 @@ func (s *sqliteStore) JoinTurn(ctx context.Context, r store.StepRecord, name str
 }
 
 func (s *sqliteStore) CancelTurn(ctx context.Context, tx store.Tx, name string, change store.TurnChange) error {
-	return s.writeTurns(ctx, tx, func(c *conn) error {
+	return s.writeUnfrozen(ctx, tx, change.Tenant, func(c *conn) error {
 		t, err := findTurn(c, change.Tenant, change.Turn)
 		if err != nil || t.name != name {
 			return cmp.Or(err, store.ErrNoTurn)
@@ -202,8 +202,11 @@ func (s *sqliteStore) ClaimsHeld(ctx context.Context, fences []store.Fence) ([]b
 	held := make([]bool, len(fences))
 	return held, s.data.read(ctx, func(c *conn) error {
 		for i, f := range fences {
-			_, err := claimedTurn(c, f)
-			if held[i] = err == nil; err != nil && !errors.Is(err, store.ErrOwnershipLost) {
+			state, err := tenantState(c, f.Tenant)
+			if err == nil {
+				_, err = claimedTurn(c, f)
+			}
+			if held[i] = err == nil && state == store.Active; err != nil && !errors.Is(err, store.ErrOwnershipLost) {
 				return err
 			}
 		}

@@ -35,7 +35,7 @@ func (t *tx) include(fn func(*conn) error) error {
 }
 
 func (s *sqliteStore) StartTurns(ctx context.Context, tx store.Tx, tenant string, turns []store.NewTurn) (id string, err error) {
-	err = s.writeTurns(ctx, tx, func(c *conn) (err error) {
+	err = s.writeUnfrozen(ctx, tx, tenant, func(c *conn) (err error) {
 		id, err = insertTurns(c, tenant, turns)
 		return err
 	})
@@ -157,7 +157,7 @@ func (t turnRow) finish(c *conn) error {
 const oldestOfKey = `select min(seq) from writegate_turns indexed by writegate_turns_order where tenant = ?1 and order_key = ?2 and finished_at is null`
 
 func (s *sqliteStore) SignalTurn(ctx context.Context, tx store.Tx, sig store.Signal) error {
-	return s.writeTurns(ctx, tx, func(c *conn) error {
+	return s.writeUnfrozen(ctx, tx, sig.Tenant, func(c *conn) error {
 		t, err := findTurn(c, sig.Tenant, sig.Turn)
 		if err != nil {
 			return err

@@ -127,7 +127,7 @@ func (t turnRow) changeStop(c *conn, change store.TurnChange) (done bool, err er
 }
 
 func (s *sqliteStore) ConfirmEffect(ctx context.Context, tx store.Tx, tenant, key, result string) error {
-	return s.writeTurns(ctx, tx, func(c *conn) error {
+	return s.writeUnfrozen(ctx, tx, tenant, func(c *conn) error {
 		var id string
 		var step store.Step
 		var confirmed bool

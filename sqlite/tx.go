@@ -57,7 +57,10 @@ func (s *sqliteStore) begin(ctx context.Context, o store.TxOptions, safeUntil in
 	if err != nil {
 		return nil, err
 	}
-	if err := s.checkClaim(ctx, c, o.Claim, safeUntil); err != nil {
+	if err = s.checkClaim(ctx, c, o.Claim, safeUntil); err == nil && !o.ReadOnly && o.Tenant != "" {
+		err = classify(refuseFrozen(c, o.Tenant))
+	}
+	if err != nil {
 		p.put(c)
 		return nil, err
 	}

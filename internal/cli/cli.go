@@ -26,6 +26,7 @@ type commands struct {
 	Turns       turnsCommand       `cmd:"" help:"List, show, retry, cancel and resolve turns."`
 	Schedules   schedulesCommand   `cmd:"" help:"List or remove schedules."`
 	Events      eventsCommand      `cmd:"" help:"Show the backlog of events, and retry parked ones."`
+	Tenant      tenantCommand      `cmd:"" help:"Export, import, erase, freeze or thaw a tenant."`
 	Sessions    sessionsCommand    `cmd:"" help:"List or end an actor's sessions."`
 	Audit       auditCommand       `cmd:"" help:"Search the audit log, newest first."`
 	Maintenance maintenanceCommand `cmd:"" help:"Show, start or end maintenance."`

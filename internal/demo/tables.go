@@ -37,6 +37,9 @@ func (a *App) prepareTables(ctx context.Context, tables ...table) error {
 	for _, t := range tables {
 		err := a.gate.Read(ctx, "", func(ctx context.Context, db writegate.DB) error {
 			_, err := db.Tx().ExecContext(ctx, a.sql(`SELECT 1 FROM demo.`+t.name+` LIMIT 0`))
+			if err == nil && !a.config.Postgres {
+				err = db.Tx().QueryRowContext(ctx, a.sql(`SELECT 1 FROM writegate_tenant_tables WHERE name = 'demo.`+t.name+`'`)).Scan(new(int))
+			}
 			return err
 		})
 		if err == nil {
@@ -54,7 +57,7 @@ func (a *App) prepareTables(ctx context.Context, tables ...table) error {
 
 func (a *App) createTable(ctx context.Context, t table) error {
 	create := a.sql(`CREATE TABLE IF NOT EXISTS demo.` + t.name + ` (` + t.columns + `)`)
-	statements := []string{create}
+	statements := []string{create, a.sql(`INSERT OR REPLACE INTO writegate_tenant_tables VALUES ('demo.` + t.name + `', 'guild_id')`)}
 	if c := a.config; c.Postgres {
 		statements = []string{
 			// IF NOT EXISTS alone does not keep two starting processes apart.

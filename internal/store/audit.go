@@ -14,7 +14,8 @@ type AuditLog interface {
 	// SearchAudit reads one window of the audit log, across tenants, newest first.
 	SearchAudit(ctx context.Context, f AuditFilter, w AuditWindow) (AuditFinds, error)
 	// SeekAudit returns the id at which the log reaches a time. It bisects, since
-	// ids follow the clock, and so spares every write an index on the time.
+	// ids follow the clock, and so spares every write an index on the time. Imported
+	// rows do not, so the id is above each import that has an earlier row.
 	SeekAudit(ctx context.Context, at time.Time) (int64, error)
 }
 
@@ -80,7 +81,7 @@ type AuditWindow struct {
 type AuditFinds struct {
 	Rows []TenantAudit
 	// EndID and EndAt describe the window's last row, if fewer than Limit were found.
-	// They are zero if the index ran out first.
+	// They are zero if the index ran out first. For an imported row EndAt is the import's time.
 	EndID int64
 	EndAt time.Time
 }

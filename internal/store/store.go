@@ -53,6 +53,7 @@ type Store interface {
 	Schedules
 	Events
 	Vault
+	Tenants
 
 	Traits() Traits
 	// Connections says who holds and awaits the connections that actions use. A request

@@ -52,6 +52,7 @@ type TurnLinks interface {
 	// RequireOnAbort sets NewTurn.HasOnAbort for a turn that was started without it.
 	RequireOnAbort(ctx context.Context, f Fence) error
 	// ClaimsHeld only reads. Like RenewTurns it must not wait for application code.
+	// It denies those of a tenant that is not Active, so that their runs end.
 	ClaimsHeld(ctx context.Context, fences []Fence) ([]bool, error)
 }
 

@@ -3,7 +3,7 @@ CREATE FUNCTION @schema@.any_rule(p_tenant text, p_address inet, p_actor text) R
 LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
 	RETURN EXISTS (SELECT FROM @schema@.rules r WHERE (r.kind = 'maintenance' OR r.network >>= p_address
-		OR r.kind = 'actor' AND r.subject = p_actor OR r.kind = 'tenant' AND r.subject = p_tenant)
+		OR r.kind = 'actor' AND r.subject = p_actor OR r.kind IN ('tenant', 'frozen') AND r.subject = p_tenant)
 		AND (r.until IS NULL OR r.until > clock_timestamp()));
 END $$;
 

@@ -12,7 +12,7 @@ DECLARE
 	seen integer;
 	first record;
 BEGIN
-	SELECT array_agg(tenant ORDER BY oldest), coalesce(sum(n), 0), '' INTO tenants, seen, go_on FROM (
+	SELECT array_agg(tenant ORDER BY oldest) FILTER (WHERE @schema@.tenant_state(tenant) = ''), coalesce(sum(n), 0), '' INTO tenants, seen, go_on FROM (
 		SELECT tenant, min(due_at) AS oldest, count(*) AS n FROM (
 			SELECT tenant, due_at FROM @schema@.deliveries WHERE sink = p_sink AND due_at <= moment ORDER BY due_at LIMIT p_looks) due
 		GROUP BY tenant) each;
@@ -26,7 +26,7 @@ BEGIN
 		WHERE sink = p_sink AND tenant > go_on COLLATE "C" AND due_at IS NOT NULL ORDER BY tenant, due_at LIMIT 1;
 		go_on := coalesce(first.tenant, '');
 		EXIT WHEN NOT FOUND;
-		IF first.due_at <= moment THEN
+		IF first.due_at <= moment AND @schema@.tenant_state(go_on) = '' THEN
 			tenants := tenants || go_on;
 		END IF;
 	END LOOP;
@@ -46,6 +46,7 @@ DECLARE
 BEGIN
 	PERFORM set_config('synchronous_commit', 'off', true);
 	FOR i IN 1 .. cardinality(p_tenants) LOOP
+		CONTINUE WHEN @schema@.tenant_state(p_tenants[i]) <> '';
 		FOR unused IN due(p_tenants[i], p_room[i]) LOOP
 			UPDATE @schema@.deliveries SET claim = p_claim, due_at = moment + @schema@.micros(p_life)
 			WHERE CURRENT OF due RETURNING * INTO claimed;

@@ -117,6 +117,7 @@ DECLARE
 	visited integer := 0;
 	passed uuid[] := '{}';
 	first_passed timestamptz[];
+	frozen text[] := ARRAY(SELECT subject FROM @schema@.rules WHERE kind = 'frozen' AND subject = ANY (p_tenants));
 	n record;
 	t @schema@.turns;
 BEGIN
@@ -126,6 +127,10 @@ BEGIN
 			EXIT WHEN p_limit <= 0 OR looks = 0;
 			CONTINUE WHEN p_from[i] IS NULL OR p_room[i] <= 0;
 			visited := greatest(visited, i);
+			IF p_tenants[i] = ANY (frozen) THEN
+				p_from[i] := NULL;
+				CONTINUE;
+			END IF;
 			SELECT ready.* INTO n FROM unnest(p_names, p_versions) d (name, version), LATERAL (
 				SELECT id, tenant, due_at, seq FROM @schema@.turns r
 				WHERE lane = 'ready' AND r.name = d.name AND r.version = d.version AND tenant = p_tenants[i] AND due_at >= p_from[i] AND id <> ALL (passed)

@@ -333,7 +333,8 @@ DECLARE
 BEGIN
 	FOR i IN 1 .. cardinality(p_turns) LOOP
 		ignored := set_config('writegate.tenant', p_tenants[i], true);
-		held[i] := EXISTS (SELECT FROM @schema@.turns WHERE id = p_turns[i] AND tenant = p_tenants[i] AND claim = p_claims[i]);
+		held[i] := EXISTS (SELECT FROM @schema@.turns WHERE id = p_turns[i] AND tenant = p_tenants[i] AND claim = p_claims[i])
+			AND @schema@.tenant_state(p_tenants[i]) = '';
 	END LOOP;
 END $$;
 
