@@ -61,7 +61,8 @@ func TestOnlyTheWriteWaitsForAFlush(t *testing.T) {
 	commit.Wait()
 }
 
-// Without predicate locks on the gate's tables, those cannot cause a false conflict.
+// Without predicate locks on the gate's tables, those cannot cause a false conflict. Nor can one
+// on the rules, which no SERIALIZABLE transaction writes.
 func TestTheGateTakesNoPredicateLocks(t *testing.T) {
 	t.Parallel()
 	db, s := fresh(t)
@@ -74,5 +75,5 @@ func TestTheGateTakesNoPredicateLocks(t *testing.T) {
 	must(t, tx.Commit(t.Context(), store.Records{Tenant: "a", Audit: &store.Audit{}, Events: []store.Event{{ID: someUUID}}}))
 	wantEqual(t, "schemas with predicate locks", pgtest.Value[string](t, db.AdminURL, `
 		SELECT string_agg(DISTINCT c.relnamespace::regnamespace::text, ' ') FROM pg_locks l JOIN pg_class c ON c.oid = l.relation
-		WHERE l.mode = 'SIReadLock' AND l.database = (SELECT oid FROM pg_database WHERE datname = current_database())`), "public")
+		WHERE l.mode = 'SIReadLock' AND c.oid <> 'writegate.rules'::regclass AND l.database = (SELECT oid FROM pg_database WHERE datname = current_database())`), "public")
 }

@@ -3,6 +3,7 @@ package cli_test
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/writegate/writegate/internal/testkit/demotest"
@@ -35,7 +36,9 @@ func TestATenantsWholeLifeBesideARunningDemo(t *testing.T) {
 		site.Run(t, "tenant", "erase", guild).Want(t, 2, "--yes")
 		site.Run(t, "tenant", "erase", guild, "--yes").Want(t, 0, "Erased")
 		ada.Get(t, path).Want(t, 403, "missing_permission")
-		report := decoded[operator.TenantReport](t, site.Run(t, "tenant", "import", "--file", file, "--json"))
+		// That refusal's audit row does not make the tenant exist.
+		demotest.Eventually(t, "the refusal is audited", func() bool { return strings.Contains(site.Run(t, "audit", guild).Stdout, "denied") })
+		report := decoded[operator.TenantReport](t, site.Run(t, "tenant", "import", "--file", file, "--json").Want(t, 0))
 		same(t, "the tenant, and warnings", [2]any{report.Tenant, len(report.Warnings)}, [2]any{guild, 0})
 		// Only a replay gets past the revision.
 		ada.Patch(t, guild, "k", change).Want(t, 200, "")

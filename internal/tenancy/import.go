@@ -53,7 +53,18 @@ func (j *Job) load(ctx context.Context, r *reader, db store.TenantLoad) error {
 		return err
 	}
 	tables, seed := l.moving(), maphash.MakeSeed()
-	loaded := make([]digest, len(tables))
+	loaded, seen := make([]digest, len(tables)), make([]bool, len(tables))
+	var text []byte
+	// The audit rows of calls that were refused here stay, beside the file's.
+	expectPresent := func(i int) error {
+		if seen[i] = true; !isAudit(tables[i]) {
+			return nil
+		}
+		return db.Each(ctx, tables[i], func(row []any) error {
+			text = loaded[i].add(seed, text, row)
+			return nil
+		})
+	}
 	for {
 		s, err := r.nextSection()
 		if err != nil {
@@ -70,11 +81,13 @@ func (j *Job) load(ctx context.Context, r *reader, db store.TenantLoad) error {
 			return err
 		}
 		name := label(s.Table, s.Gate)
-		if loaded[i].rows > 0 {
+		if seen[i] {
 			return fmt.Errorf("%w: it has the table %s twice", ErrBadFile, name)
 		}
 		tables[i].Columns = s.Columns
-		var text []byte
+		if err := expectPresent(i); err != nil {
+			return err
+		}
 		if err := db.Load(ctx, tables[i], func() ([]any, error) {
 			row, err := r.nextRow()
 			if row != nil {
@@ -84,6 +97,11 @@ func (j *Job) load(ctx context.Context, r *reader, db store.TenantLoad) error {
 			return row, cmp.Or(err, ctx.Err())
 		}); err != nil {
 			return fmt.Errorf("importing %s: %w", name, err)
+		}
+	}
+	if i := slices.IndexFunc(tables, isAudit); !seen[i] {
+		if err := expectPresent(i); err != nil {
+			return err
 		}
 	}
 	j.report("checking", "", j.Rows)

@@ -110,12 +110,16 @@ func (l *layout) moving() (tables []store.Table) {
 }
 
 // firstWithRows names a table in which the tenant has rows, if there is one. With
-// onlyMoving it passes by those that an export leaves out.
+// onlyMoving it passes by those that an export leaves out, and the audit rows of refused
+// calls, which anyone can cause under any name.
 func (l *layout) firstWithRows(ctx context.Context, db store.TenantRows, onlyMoving bool) (string, error) {
 	for _, t := range l.Tables {
 		where := t.Where
 		if onlyMoving {
 			where = t.Moving()
+		}
+		if onlyMoving && isAudit(t) {
+			where += " AND outcome NOT IN ('denied', 'failed')"
 		}
 		if l.followers[t.From] || onlyMoving && t.Stays {
 			continue
@@ -126,6 +130,8 @@ func (l *layout) firstWithRows(ctx context.Context, db store.TenantRows, onlyMov
 	}
 	return "", nil
 }
+
+func isAudit(t store.Table) bool { return t.Gate && t.Name == "audit" }
 
 // outsiders describes the rows that refer to the tenant's and are not its own. An export
 // lacks them, and erasing would fail on them, or change or delete them.
