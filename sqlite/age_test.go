@@ -14,7 +14,7 @@ func TestAgeCoversEveryTime(t *testing.T) {
 		parked position progress runs seq stray tick token trimmed used version waived`)
 	// The schedules' times count from epoch_at, which is moved.
 	notTimes = append(notTimes, "catch_up", "due", "expires", "missed", "next_tick", "since")
-	notTimes = append(notTimes, "has_on_abort", "listening", "missed_wake", "priority")
+	notTimes = append(notTimes, "has_on_abort", "last_id", "listening", "missed_wake", "priority")
 	s, err := open(t.Context(), filepath.Join(t.TempDir(), "app.db"))
 	if err != nil {
 		t.Fatal(err)
