@@ -195,6 +195,9 @@ func (c *Call) blocked(rule store.Rule) *Error {
 }
 
 func ruleError(rule store.Rule) *Error {
+	if rule.Kind == store.Freeze {
+		return frozenError(store.ErrFrozen)
+	}
 	e := fail(CodeBlocked, nil)
 	if rule.Kind == store.Maintenance {
 		e = fail(CodeMaintenance, nil)
