@@ -331,10 +331,13 @@ func TestProductionRefusesARoleWithAnOpenPolicy(t *testing.T) {
 func TestWrongPlacesAreRefused(t *testing.T) {
 	eachDriver(t, func(t *testing.T, begin beginner) {
 		s, ctx := testkit.Postgres(t), t.Context()
-		g, tx := production(t, s, wg.Config{}), begin(t, s.AppURL)
+		g := production(t, s, wg.Config{})
+		testkit.Must(t, operator.New(g).FreezeTenant(ctx, "moving"))
+		tx := begin(t, s.AppURL)
 		never := func(context.Context, wg.DB) error { t.Error("it ran"); return nil }
 		testkit.Must(t, operator.New(g).Block(ctx, operator.Block{Tenant: "a", Reason: "unpaid"}))
 		testkit.Code(t, tx.join(ctx, g, "a", never), wg.CodeBlocked)
+		testkit.Code(t, tx.join(ctx, g, "moving", never), wg.CodeMaintenance)
 		testkit.Code(t, tx.join(ctx, g, "", never), wg.CodeInputInvalid)
 		testkit.Code(t, tx.join(ctx, g, "(none)", never), wg.CodeInputInvalid)
 		testkit.Says(t, tx.join(ctx, testkit.SQLite(t).Gate(t, wg.Config{}), "b", never), "PostgreSQL")
