@@ -21,6 +21,7 @@ func (g *Gate) newDoor(secrets []string) door {
 		Store: g.store, Log: g.log, Redactor: g.redactor, Turns: g.turns, Outline: g.outline, Coded: completed,
 		Forget: g.forget, Tracer: &g.tracer, Breakers: g.breakers, Shares: g.shares,
 		Secrets: func() []string { return secrets }, RevokeCookie: g.revokeCookie, Scheduler: g.scheduler,
+		AuditLogin: g.auditLoginOutside,
 	})
 }
 

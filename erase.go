@@ -77,7 +77,7 @@ func erase[In, Out any](s *Spec[In, Out]) spec {
 	t := s.Transaction
 	e := spec{
 		Name: s.Name, Timeout: s.Timeout, LateLimit: s.LateLimit, MaxBody: s.MaxBody, Authentication: s.Authentication, CSRF: s.CSRF,
-		Scope: s.Scope, Operator: s.Operator, DuringMaintenance: s.DuringMaintenance, Retry: s.Retry,
+		Scope: s.Scope, Operator: s.Operator, DuringMaintenance: s.DuringMaintenance, WhileBlocked: s.WhileBlocked, Retry: s.Retry,
 		Parse: eraseFiller(s.Parse), Tenant: eraseQuery(s.Tenant), Resource: eraseGetter(s.Resource), Authorize: eraseCheck(s.Authorize),
 		Breaker: Breaker[anyIn]{s.Breaker.Off, s.Breaker.Faults, s.Breaker.Pause, s.Breaker.Name, eraseKey(s.Breaker.Key), s.Breaker.IsFault},
 		Transaction: Transaction[anyIn, anyOut]{

@@ -33,6 +33,7 @@ func (r *run) failure(ctx context.Context, c *claim, err error) (e *Error) {
 // followUp is stage 9. It runs however the earlier stages ended. The outcome is
 // decided before any callback, so that nothing from here on can change it.
 func (r *run) followUp(ctx context.Context, done *commit, e *Error) {
+	defer r.auditLogin()
 	if r.web != nil {
 		defer r.web.cleanups.Run()
 	}

@@ -173,6 +173,9 @@ func (r *run) setActor(actor Actor) {
 
 // checkRules puts blocks before maintenance, which would invite a blocked caller to retry.
 func (r *run) checkRules(rules []store.Rule) (refusal error) {
+	if r.spec.WhileBlocked {
+		rules = slices.DeleteFunc(slices.Clone(rules), func(rule store.Rule) bool { return rule.Kind != store.Maintenance })
+	}
 	for _, rule := range rules {
 		if rule.Kind != store.Maintenance {
 			return ruleError(rule)

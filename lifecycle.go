@@ -12,7 +12,10 @@ import (
 	"github.com/writegate/writegate/internal/task"
 )
 
-const sweepEvery = time.Minute
+const (
+	sweepEvery = time.Minute
+	countEvery = 5 * time.Second
+)
 
 var errShutDown = fmt.Errorf("%w: the gate has been shut down", store.ErrUnavailable)
 
@@ -31,6 +34,7 @@ func (g *Gate) Run(ctx context.Context) error {
 	jobs, ctx := errgroup.WithContext(ctx)
 	jobs.Go(func() error { return g.cleanUp(ctx, "clean-up", g.sweep) })
 	jobs.Go(func() error { return g.cleanUp(ctx, "clean-up of turns", g.store.SweepTurns) })
+	jobs.Go(func() error { return g.countAudit(ctx) })
 	jobs.Go(func() error { return g.workTurns(ctx) })
 	jobs.Go(func() error { return g.startTicks(ctx) })
 	jobs.Go(func() error { return g.events.run(ctx) })
@@ -42,6 +46,18 @@ func (g *Gate) cleanUp(ctx context.Context, job string, sweep func(context.Conte
 		if err := sweep(ctx); err != nil && ctx.Err() == nil {
 			g.log.WarnContext(ctx, "writegate: "+job+" failed", "error", err)
 		}
+	}
+	return nil
+}
+
+// countAudit keeps up the sums behind the operator's charts. It warns once for each outage.
+func (g *Gate) countAudit(ctx context.Context) error {
+	for failing := false; task.Sleep(ctx, countEvery); {
+		err := g.store.CountAudit(ctx, time.Now())
+		if err != nil && !failing && ctx.Err() == nil {
+			g.log.WarnContext(ctx, "writegate: counting audit rows failed", "error", err)
+		}
+		failing = err != nil
 	}
 	return nil
 }

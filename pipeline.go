@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/writegate/writegate/internal/limit"
@@ -176,6 +177,8 @@ type progress struct {
 	keyed bool
 	// identifying: the call is waiting for the store's first answer.
 	identifying bool
+	// login is whom the call has logged in, until an audit row names them.
+	login atomic.Pointer[Actor]
 }
 
 // outcome is how a call ended. report.Err is nil for a success.

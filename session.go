@@ -62,7 +62,8 @@ func (g *Gate) RevokeSessions(ctx context.Context, actor Actor) error {
 
 // Login creates a session, and puts its cookie and CSRF token in the answer. A
 // session cannot roll back, so call it in an action with Transaction.None, or
-// after the commit.
+// after the commit. The audit log names the actor: in the action's row, or in a row
+// "writegate.login" if that is already written.
 func (c *Call) Login(ctx context.Context, actor Actor) (Session, error) {
 	if c.attempt.open() != nil {
 		return Session{}, misuse("Login does not work in a transaction; set Transaction.None, or call it after the commit")
@@ -72,6 +73,7 @@ func (c *Call) Login(ctx context.Context, actor Actor) (Session, error) {
 		return s, err
 	}
 	c.progress.note(func(p *progress) { p.report.Meta.Cookie, p.report.Meta.CSRFToken = s.Cookie, s.CSRFToken })
+	c.progress.login.Store(&actor)
 	// The new cookie replaces the old one, whose session nobody could end any more.
 	return s, c.gate.RevokeSession(ctx, c.session)
 }

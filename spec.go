@@ -27,6 +27,9 @@ type Spec[In, Out any] struct {
 	// DuringMaintenance lets every caller use the action during maintenance. Set it on
 	// login and logout, or an owner without a session could not end maintenance.
 	DuringMaintenance bool
+	// WhileBlocked lets a caller use the action although the actor or the address is
+	// blocked. Set it on logout. A tenant's block still holds.
+	WhileBlocked bool
 
 	// Parse validates and normalises the input. It must be deterministic, since the
 	// request hash is taken afterwards. A plain error becomes input_invalid, without

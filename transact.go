@@ -165,7 +165,9 @@ func (r *run) record(call *Call, keyed bool, done *commit) (err error) {
 			return misuse("the result is over 4 MiB as JSON; return less, or set Idempotency.OmitResult")
 		}
 	}
-	return r.auditWrite(done)
+	err = r.auditWrite(done)
+	r.addLogin(done.records.Audit)
+	return err
 }
 
 // awaitLateWork waits for a handler whose context has ended, up to its LateLimit.

@@ -12,12 +12,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"strings"
 	"time"
 
 	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/httpgate"
+	"github.com/writegate/writegate/internal/access"
 	"github.com/writegate/writegate/internal/page"
 	"github.com/writegate/writegate/internal/store"
 	"github.com/writegate/writegate/operator"
@@ -28,6 +30,8 @@ type Config struct {
 	// LoginURL is where the page sends a visitor who is not logged in. Default "/".
 	// Mark the login action DuringMaintenance.
 	LoginURL string
+	// HomeURL is where the link back to the application leads. Default "/".
+	HomeURL string
 	// Authenticate is tried before the session cookie.
 	Authenticate httpgate.Authenticator
 }
@@ -45,6 +49,10 @@ type server struct {
 	desk   *operator.Desk
 	config Config
 	site   *page.Site
+	parts  access.Parts
+	// host is the gate's Config.
+	host        writegate.Config
+	cookieActor func(context.Context, http.Header) (store.Actor, bool)
 	// routes are by path, without the leading slash. Pages lie side by side, so their
 	// links are relative and work under any prefix.
 	routes   map[string]http.Handler
@@ -57,15 +65,18 @@ func New(gate *writegate.Gate, config Config) (http.Handler, error) {
 	if gate == nil {
 		return nil, errors.New("admin: New needs a gate from writegate.New")
 	}
-	config.LoginURL = cmp.Or(config.LoginURL, "/")
+	config.LoginURL, config.HomeURL = cmp.Or(config.LoginURL, "/"), cmp.Or(config.HomeURL, "/")
 	s := &server{gate: gate, desk: operator.New(gate), config: config, site: newSite(), routes: map[string]http.Handler{}}
+	s.parts = access.Of(gate)
+	s.host = s.parts.Outline().Config.(writegate.Config)
 
-	s.routes[""] = read(s, "overview", s.overview).route()
+	s.mountOverview()
+	s.mountLogout()
+	s.mountTenant()
 	s.mountMaintenance()
 	s.mountBlocks()
 	s.mountSessions()
 	read(s, "audit", s.searchAudit)
-	define(s, "shares", writegate.Spec[struct{}, []operator.Share]{Transaction: writegate.Transaction[struct{}, []operator.Share]{ReadOnly: true}}, s.shares)
 	s.mountTurns()
 	s.mountSchedules()
 	s.mountEvents()
@@ -76,15 +87,25 @@ func New(gate *writegate.Gate, config Config) (http.Handler, error) {
 }
 
 func (s *server) route(w http.ResponseWriter, r *http.Request) {
-	handler, ok := s.routes[strings.TrimPrefix(r.URL.Path, "/")]
-	if ok {
-		handler.ServeHTTP(w, r)
+	path := strings.TrimPrefix(r.URL.Path, "/")
+	if handler, ok := s.routes[path]; ok {
+		handler.ServeHTTP(w, s.withVisit(r))
 		return
 	}
-	httpgate.Problem(w, &writegate.Error{
+	missing := &writegate.Error{
 		Code: writegate.CodeNotFound, Status: http.StatusNotFound,
 		Message: "The operator page has no such path. If all of them fail, mount it with http.StripPrefix.",
-	})
+	}
+	switch name := strings.TrimSuffix(path, "/"); {
+	case r.Method != http.MethodGet || strings.Contains(name, "/") || !strings.Contains(r.Header.Get("Accept"), "text/html"):
+		httpgate.Problem(w, missing)
+	case name != path: // The pages' links are relative.
+		redirect(w, "../"+name, r.URL.Query())
+	default:
+		v := newView(s, "", nil, nil)
+		v.Filter.Failure = &failure{Error: missing}
+		s.render(w, s.withVisit(r), v)
+	}
 }
 
 type execute[In, Out any] = func(context.Context, *writegate.Call, In) (Out, error)
@@ -97,6 +118,7 @@ func define[In, Out any](s *server, name string, spec writegate.Spec[In, Out], f
 	spec.Operator, spec.Authorize, spec.Scope = true, writegate.Anyone[In], writegate.NoTenant
 	spec.Transaction.None, spec.Breaker.Off = true, true
 	spec.Execute = func(ctx context.Context, c *writegate.Call, in In) (Out, error) {
+		visitOf(ctx).operator.Store(new(c.Actor()))
 		out, err := fn(ctx, c, in)
 		return out, explain(err)
 	}
@@ -107,6 +129,10 @@ func define[In, Out any](s *server, name string, spec writegate.Spec[In, Out], f
 	return handler
 }
 
+func defineRead[In, Out any](s *server, name string, fn execute[In, Out]) httpgate.Handler[In, Out] {
+	return define(s, name, writegate.Spec[In, Out]{Transaction: writegate.Transaction[In, Out]{ReadOnly: true}}, fn)
+}
+
 // explain words the failures that an operator can do something about.
 func explain(err error) error {
 	switch {
@@ -114,6 +140,11 @@ func explain(err error) error {
 		return &writegate.Error{
 			Code: "owner_role_missing", Status: http.StatusNotImplemented, Cause: err,
 			Message: "This needs PostgreSQL's owner role, and this process was started without it.",
+		}
+	case errors.Is(err, store.ErrOutdated):
+		return &writegate.Error{
+			Code: "turn_state", Status: http.StatusConflict, Cause: err,
+			Message: "The effect has been tried again since you looked. Nothing was changed. Look for its latest attempt at the receiver, then decide.",
 		}
 	case errors.Is(err, writegate.ErrTurnState):
 		return &writegate.Error{
@@ -128,6 +159,19 @@ func explain(err error) error {
 type changed struct {
 	// Changed counts the rules, sessions, turns, schedules or deliveries.
 	Changed int `json:"changed"`
+	// Message says what was done, for people.
+	Message string `json:"message"`
+}
+
+// counted words a change of n things.
+func counted(n int, verb, noun string) changed {
+	switch n {
+	case 0:
+		return changed{0, "No " + noun + " matched any more, so nothing was changed."}
+	case 1:
+		return changed{1, verb + " 1 " + noun + "."}
+	}
+	return changed{n, fmt.Sprintf("%s %d %ss.", verb, n, noun)}
 }
 
 // orEmpty makes JSON say [] rather than null.

@@ -156,13 +156,13 @@ func TestParkedEventsAreRetriedOrDiscarded(t *testing.T) {
 func TestAFormRedirectsOrComesBackAsTyped(t *testing.T) {
 	t.Parallel()
 	v := visit(t, admintest.NewHost(t, testkit.SQLite(t)), "owner")
-	testkit.Equal(t, "redirect", v.submit("sessions.end?actor=ada", "actor=ada").Want(t, 303, "").Header.Get("Location"), "sessions?actor=ada&changed=0")
-	shows(t, v.Get(t, "sessions?actor=ada&changed=0"), 200, "nothing was changed")
+	testkit.Equal(t, "redirect", v.submit("sessions.end?actor=ada", "actor=ada").Want(t, 303, "").Header.Get("Location"), "sessions?actor=ada")
+	shows(t, v.Get(t, "sessions?actor=ada"), 200, "nothing was changed")
 	shows(t, v.submit("blocks.add", "kind=network&subject=here&reason=a+%22flood%22"), 400,
 		`value="here"`, `value="a &#34;flood&#34;"`, `value="network" selected`, "Subject is not an address")
 	shows(t, v.Get(t, "audit?since=soon&actor=ada"), 400, `value="soon"`, `value="ada"`, "Since must be a time")
 	shows(t, v.Get(t, "turn?id=none"), 404, "not found")
 	shows(t, v.submit("blocks.add", "reason="+strings.Repeat("x", 70_000)), 413, "too large")
 	v.CSRFToken = "stale"
-	shows(t, v.submit("maintenance.start", "reason=upgrade"), 403, `value="upgrade"`, "CSRF")
+	shows(t, v.submit("maintenance.start", "reason=upgrade"), 403, `value="upgrade"`, "before your latest login")
 }

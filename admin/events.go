@@ -54,16 +54,16 @@ func (s *server) listEvents(ctx context.Context, _ *writegate.Call, in eventQuer
 	return eventList{backlog, orEmpty(list), next}, err
 }
 
-func (s *server) changeEvents(ctx context.Context, c *writegate.Call, in eventChange) (out changed, err error) {
+func (s *server) changeEvents(ctx context.Context, c *writegate.Call, in eventChange) (changed, error) {
 	switch f := in.filter(); {
 	case f.EventID == "" && !in.All:
-		err = writegate.Invalid("all", "must be set, to confirm a change to every event that matches")
+		return changed{}, writegate.Invalid("all", "must be set, to confirm a change to every event that matches")
 	case in.Do == "retry":
-		out.Changed, err = s.desk.For(c).RetryDeliveries(ctx, f)
+		n, err := s.desk.For(c).RetryDeliveries(ctx, f)
+		return counted(n, "Retrying", "event"), err
 	case in.Do == "discard":
-		out.Changed, err = s.desk.For(c).DiscardDeliveries(ctx, f)
-	default:
-		err = writegate.Invalid("do", "must be retry or discard")
+		n, err := s.desk.For(c).DiscardDeliveries(ctx, f)
+		return counted(n, "Discarded", "parked event"), err
 	}
-	return out, err
+	return changed{}, writegate.Invalid("do", "must be retry or discard")
 }

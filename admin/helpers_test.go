@@ -18,8 +18,11 @@ func TestMain(m *testing.M) { os.Exit(demotest.Main(m)) }
 
 var (
 	owner = writegate.User("owner")
-	reads = []string{"overview", "maintenance", "blocks", "sessions", "audit", "turns", "turn", "events"}
-	edits = []string{"maintenance.start", "maintenance.end", "blocks.add", "blocks.remove", "sessions.end", "turn.change", "turns.change", "events.change"}
+	reads = []string{"overview", "maintenance", "blocks", "sessions", "audit", "turns", "turn", "events", "schedules", "tenant"}
+	edits = []string{
+		"maintenance.start", "maintenance.end", "blocks.add", "blocks.remove", "sessions.end", "turn.change", "turns.change", "events.change",
+		"schedules.remove", "tenant.block", "tenant.unblock",
+	}
 )
 
 // visitor calls the operator page's paths.

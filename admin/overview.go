@@ -3,6 +3,7 @@ package admin
 import (
 	"context"
 	"errors"
+	"net/http"
 	"time"
 
 	"github.com/writegate/writegate"
@@ -29,12 +30,39 @@ type overview struct {
 	RelayLate      bool            `json:"relay_late"`
 	// LateSinks are behind, although nothing of theirs is parked.
 	LateSinks []string `json:"late_sinks"`
+	// Activity is there only if it was asked for, which spares a monitor.
+	Activity *activity `json:"activity,omitempty"`
+}
+
+type overviewQuery struct {
+	Since string `json:"-" query:"since"`
+}
+
+func (s *server) mountOverview() {
+	page := read(s, "overview", s.overview)
+	s.routes[""] = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		query := r.URL.Query()
+		if query.Get("since") == "" {
+			query.Set("since", periods()[0].Name)
+		}
+		page.show(w, withQuery(r, query.Encode()), nil)
+	})
+	s.routes["overview"] = s.routes[""]
+	defineRead(s, "activity", s.activity)
+	defineRead(s, "shares", s.shares)
 }
 
 // Count returns the number of turns in a state.
 func (o overview) Count(state writegate.TurnState) int { return o.Turns.ByState[state] }
 
-func (s *server) overview(ctx context.Context, c *writegate.Call, _ struct{}) (o overview, _ error) {
+func (s *server) overview(ctx context.Context, c *writegate.Call, in overviewQuery) (o overview, _ error) {
+	if in.Since != "" {
+		a, err := s.activity(ctx, c, activityQuery{Since: in.Since})
+		if err != nil {
+			return o, err
+		}
+		o.Activity = &a
+	}
 	var errs [4]error
 	o.Maintenance, errs[0] = s.showMaintenance(ctx, c, struct{}{})
 	o.Events, errs[1] = s.desk.EventBacklog(ctx)

@@ -5,12 +5,15 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"maps"
 	"net/http"
 	"net/url"
-	"strconv"
+	"reflect"
+	"slices"
 
 	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/input"
+	"github.com/writegate/writegate/internal/web"
 )
 
 // A pageRoute shows what one read action answers.
@@ -24,15 +27,19 @@ func (p pageRoute) route() http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { p.show(w, r, nil) })
 }
 
-// read defines a read action, and the page that has its name and template.
+// read defines a read action, and the page that has its name and template. The page drops
+// parameters that the action lacks, since links gather them on their way. The API refuses
+// them, since there a misspelt filter would go unnoticed.
 func read[In, Out any](s *server, name string, fn execute[In, Out]) pageRoute {
-	handler := define(s, name, writegate.Spec[In, Out]{Transaction: writegate.Transaction[In, Out]{ReadOnly: true}}, fn)
+	handler, known := defineRead(s, name, fn), web.Tags(reflect.TypeFor[In](), "query")
 	p := pageRoute{name, func(w http.ResponseWriter, r *http.Request, refused *form) {
-		v := newView(s, name, r.URL.Query(), refused)
+		query := r.URL.Query()
+		maps.DeleteFunc(query, func(name string, _ []string) bool { return !slices.Contains(known, name) })
+		v := newView(s, name, query, refused)
 		handler.WithResponder(func(w http.ResponseWriter, _ *http.Request, res writegate.Result[Out], err error) {
 			v.Data, v.CSRFToken = res.Value, res.Meta.CSRFToken
 			v.Filter.Failure = failureOf(err, res.Meta)
-			s.render(w, v)
+			s.render(w, r, v)
 		}).ServeHTTP(w, withQuery(r, v.Filter.values.Encode()))
 	}}
 	s.routes[name] = p.route()
@@ -57,22 +64,22 @@ func change[In any](s *server, name string, on pageRoute, fn execute[In, changed
 		post.Body = io.NopCloser(io.TeeReader(r.Body, &body))
 		handler.WithResponder(func(w http.ResponseWriter, _ *http.Request, res writegate.Result[changed], err error) {
 			if err == nil {
-				back.Set(doneParameter, strconv.Itoa(res.Value.Changed))
+				s.leaveNotice(w, res.Value.Message)
 				redirect(w, on.name, back)
 				return
 			}
 			typed, _ := input.ParseForm(body.String()) // The action has reported a malformed one.
-			s.refuse(w, r, on, &form{name: name, values: typed, Failure: failureOf(err, res.Meta)})
+			s.refuse(w, r, on, &form{name: name, values: typed, Failure: failureOf(err, res.Meta)}, res.Meta.CSRFToken)
 		}).ServeHTTP(w, post)
 	})
 }
 
 // refuse shows a form again, on its page as that is now.
-func (s *server) refuse(w http.ResponseWriter, r *http.Request, on pageRoute, refused *form) {
+func (s *server) refuse(w http.ResponseWriter, r *http.Request, on pageRoute, refused *form, csrfToken string) {
 	if refused.Failure.NeedsLogin() {
 		v := newView(s, on.name, r.URL.Query(), refused)
-		v.Filter.Failure = refused.Failure
-		s.render(w, v)
+		v.Filter.Failure, v.CSRFToken = refused.Failure, csrfToken
+		s.render(w, r, v)
 		return
 	}
 	get := r.Clone(r.Context())
@@ -80,7 +87,8 @@ func (s *server) refuse(w http.ResponseWriter, r *http.Request, on pageRoute, re
 	on.show(w, get, refused)
 }
 
-func (s *server) render(w http.ResponseWriter, v *view) {
+func (s *server) render(w http.ResponseWriter, r *http.Request, v *view) {
+	v.Operator, v.Done = s.operatorOf(r, v.CSRFToken != ""), s.takeNotice(w, r)
 	template, status := v.Page+".html", http.StatusOK
 	if v.Refused != nil {
 		status = v.Refused.Failure.Status
@@ -120,10 +128,18 @@ type failure struct {
 }
 
 func failureOf(err error, meta writegate.Meta) *failure {
-	if e, ok := errors.AsType[*writegate.Error](err); ok {
-		return &failure{e, meta.RequestID}
+	e, ok := errors.AsType[*writegate.Error](err)
+	if !ok {
+		return nil
 	}
-	return nil
+	// The gate's messages for these are meant for programmers.
+	switch e = new(*e); e.Code {
+	case writegate.CodeCSRFInvalid:
+		e.Message = "That form was from before your latest login, so nothing was changed. Send it again."
+	case writegate.CodeIdempotencyConflict:
+		e.Message = "That form had been sent before with other values, so nothing was changed. Send it again."
+	}
+	return &failure{e, meta.RequestID}
 }
 
 // NeedsLogin reports whether logging in, perhaps as someone else, would help. During

@@ -20,15 +20,16 @@ type scheduleList struct {
 }
 
 func (s *server) mountSchedules() {
-	page := read(s, "schedules", func(ctx context.Context, _ *writegate.Call, in scheduleQuery) (scheduleList, error) {
-		f := notation.Turns(in.Tenant, in.Name, "")
-		list, next, err := s.desk.ListSchedules(ctx, operator.ScheduleQuery{Tenant: f.Tenant, AllTenants: f.AllTenants, Name: f.Name, Cursor: in.Cursor, Limit: in.limit()})
-		return scheduleList{orEmpty(list), next}, err
-	})
-	change(s, "schedules.remove", page, func(ctx context.Context, c *writegate.Call, id operator.ScheduleID) (changed, error) {
+	change(s, "schedules.remove", read(s, "schedules", s.listSchedules), func(ctx context.Context, c *writegate.Call, id operator.ScheduleID) (changed, error) {
 		if found, err := s.desk.For(c).RemoveSchedule(ctx, id); !found {
-			return changed{}, err
+			return counted(0, "", "schedule"), err
 		}
-		return changed{1}, nil
+		return changed{1, "Removed the schedule " + id.Name + "."}, nil
 	})
+}
+
+func (s *server) listSchedules(ctx context.Context, _ *writegate.Call, in scheduleQuery) (scheduleList, error) {
+	f := notation.Turns(in.Tenant, in.Name, "")
+	list, next, err := s.desk.ListSchedules(ctx, operator.ScheduleQuery{Tenant: f.Tenant, AllTenants: f.AllTenants, Name: f.Name, Cursor: in.Cursor, Limit: in.limit()})
+	return scheduleList{orEmpty(list), next}, err
 }

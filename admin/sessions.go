@@ -2,6 +2,8 @@ package admin
 
 import (
 	"context"
+	"errors"
+	"net/http"
 
 	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/notation"
@@ -36,6 +38,9 @@ func (s *server) mountSessions() {
 	})
 	change(s, "sessions.end", on, func(ctx context.Context, c *writegate.Call, in sessionEnd) (changed, error) {
 		n, err := s.desk.For(c).EndSessions(ctx, notation.Actor(in.Actor), in.ID)
-		return changed{n}, err
+		if errors.Is(err, writegate.CodeNotFound) {
+			err = &writegate.Error{Code: writegate.CodeNotFound, Status: http.StatusNotFound, Message: "That is no live session of this actor; it may have ended. Nothing was changed."}
+		}
+		return counted(n, "Ended", "session"), err
 	})
 }

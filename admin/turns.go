@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"strings"
+	"time"
 
 	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/notation"
@@ -33,10 +34,24 @@ type decision struct {
 	Do   string `json:"do"`
 	Note string `json:"note"`
 	Step string `json:"step"`
+	// AsOf is optional.
+	AsOf time.Time `json:"as_of"`
 }
 
 func (d decision) change() operator.TurnChange {
-	return operator.TurnChange{Do: operator.TurnOp(d.Do), Note: d.Note, Step: d.Step}
+	return operator.TurnChange{Do: operator.TurnOp(d.Do), Note: d.Note, Step: d.Step, AsOf: d.AsOf}
+}
+
+func (d decision) done(n int) changed {
+	words := map[operator.TurnOp][2]string{
+		operator.RetryTurn: {"Retrying", "turn"}, operator.CancelTurn: {"Cancelled", "turn"}, operator.ProceedTurn: {"Going on with", "diverged turn"},
+		operator.ResolveSent: {"Marked as sent:", "effect"}, operator.ResolveResend: {"Sending again:", "effect"}, operator.ResolveSkip: {"Skipped", "effect"},
+	}[operator.TurnOp(d.Do)]
+	out := counted(n, words[0], words[1])
+	if n == 1 && d.Step != "" && words[1] == "effect" {
+		out.Message = words[0] + " “" + d.Step + "”."
+	}
+	return out
 }
 
 type turnChange struct {
@@ -44,6 +59,9 @@ type turnChange struct {
 	decision
 	// Result is JSON as text, so that a form can send it too.
 	Result string `json:"result"`
+	// Attempt and State are what the operator saw, and optional.
+	Attempt int                 `json:"attempt"`
+	State   writegate.TurnState `json:"state"`
 }
 
 type bulkChange struct {
@@ -60,24 +78,35 @@ func (s *server) mountTurns() {
 	one := read(s, "turn", func(ctx context.Context, _ *writegate.Call, in turnID) (operator.TurnDetail, error) {
 		return s.desk.ShowTurn(ctx, operator.TurnFilter{AllTenants: true, ID: in.ID})
 	})
-	change(s, "turn.change", one, func(ctx context.Context, c *writegate.Call, in turnChange) (changed, error) {
-		order := in.change()
-		order.Result = json.RawMessage(strings.TrimSpace(in.Result))
-		if len(order.Result) > 0 && !json.Valid(order.Result) {
-			return changed{}, writegate.Invalid("result", `must be JSON, such as {"id":"42"}`)
-		}
-		return changed{1}, s.desk.For(c).ChangeTurn(ctx, operator.TurnFilter{AllTenants: true, ID: in.ID}, order)
-	})
+	change(s, "turn.change", one, s.changeTurn)
 	change(s, "turns.change", list, func(ctx context.Context, c *writegate.Call, in bulkChange) (changed, error) {
 		if !in.All {
 			return changed{}, writegate.Invalid("all", "must be set, to confirm a change to every turn that matches")
 		}
 		n, err := s.desk.For(c).ChangeTurns(ctx, notation.Turns(in.Tenant, in.Name, in.State), in.change())
-		return changed{n}, err
+		return in.done(n), err
 	})
 }
 
 func (s *server) listTurns(ctx context.Context, _ *writegate.Call, in turnQuery) (turnList, error) {
 	list, next, err := s.desk.ListTurns(ctx, operator.TurnQuery{TurnFilter: notation.Turns(in.Tenant, in.Name, in.State), Cursor: in.Cursor, Limit: in.limit()})
 	return turnList{orEmpty(list), next}, err
+}
+
+func (s *server) changeTurn(ctx context.Context, c *writegate.Call, in turnChange) (changed, error) {
+	order, filter := in.change(), operator.TurnFilter{AllTenants: true, ID: in.ID}
+	order.Result = json.RawMessage(strings.TrimSpace(in.Result))
+	if len(order.Result) > 0 && !json.Valid(order.Result) {
+		return changed{}, writegate.Invalid("result", "must be JSON, in which a text stands in double quotes")
+	}
+	switch {
+	case order.Do == operator.ResolveSent, order.Do == operator.ResolveResend, order.Do == operator.ResolveSkip:
+		order.Attempt = in.Attempt // The form has it whatever is chosen.
+	case order.Do == operator.CancelTurn && in.State == writegate.TurnCancelled:
+		// This one means to stop waiting for a step. Once that has stopped, it would give up OnAbort.
+		if t, err := s.desk.ShowTurn(ctx, filter); err == nil && t.State != in.State {
+			return changed{}, writegate.ErrTurnState
+		}
+	}
+	return in.done(1), s.desk.For(c).ChangeTurn(ctx, filter, order)
 }

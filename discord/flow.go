@@ -15,6 +15,7 @@ import (
 	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/input"
 	"github.com/writegate/writegate/internal/secret"
+	"github.com/writegate/writegate/internal/store"
 )
 
 // Why a login can fail through nobody's fault on the server.
@@ -138,7 +139,12 @@ func (l *Login) finish(r *http.Request, s state) (none writegate.Session, _ erro
 	if err := l.revokeCookie(ctx, r.Header); err != nil {
 		return none, storeUnavailable(err)
 	}
-	return l.gate.CreateSession(ctx, writegate.User(user.ID), user.Locale)
+	actor := writegate.User(user.ID)
+	session, err := l.gate.CreateSession(ctx, actor, user.Locale)
+	if err == nil {
+		l.auditLogin(r, "writegate.discord.login", store.Actor(actor))
+	}
+	return session, err
 }
 
 func (l *Login) handler(serve func(http.ResponseWriter, *http.Request) error) http.Handler {

@@ -15,6 +15,7 @@ import (
 	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/access"
 	"github.com/writegate/writegate/internal/secret"
+	"github.com/writegate/writegate/internal/store"
 	"github.com/writegate/writegate/internal/web"
 )
 
@@ -51,6 +52,7 @@ type Login struct {
 	log     *slog.Logger
 
 	revokeCookie func(context.Context, http.Header) error
+	auditLogin   func(*http.Request, string, store.Actor)
 }
 
 // NewLogin checks the settings and reports every mistake. It does not connect.
@@ -85,7 +87,7 @@ func NewLogin(gate *writegate.Gate, c LoginConfig) (*Login, error) {
 		states: secret.NewVault[state](store, secrets, purpose+" state"),
 		used:   secret.NewVault[struct{}](store, secrets, purpose+" used state"),
 
-		onLogin: c.OnLogin, onError: c.OnError, log: parts.Log, revokeCookie: parts.RevokeCookie,
+		onLogin: c.OnLogin, onError: c.OnError, log: parts.Log, revokeCookie: parts.RevokeCookie, auditLogin: parts.AuditLogin,
 	}, nil
 }
 

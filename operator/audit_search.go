@@ -28,6 +28,7 @@ type AuditSearch struct {
 	// Resource may have a Type alone.
 	Resource  writegate.Resource
 	Outcome   string
+	Code      writegate.Code
 	RequestID string
 	// Since is inclusive, and Until exclusive.
 	Since, Until time.Time
@@ -64,6 +65,7 @@ func (d *Desk) SearchAudit(ctx context.Context, q AuditSearch) (AuditPage, error
 		Tenant: q.Tenant, Actor: store.Actor(q.Actor), Action: q.Action, ResourceType: q.Resource.Type, ResourceID: q.Resource.ID,
 		Outcome: q.Outcome, RequestID: q.RequestID, Since: q.Since, Until: q.Until,
 	}
+	filter.Code = string(q.Code)
 	page := AuditPage{Rows: []AuditRow{}}
 	for {
 		// One row more than is wanted shows whether there is a next page.
@@ -108,6 +110,7 @@ func (q AuditSearch) check() error {
 	mistakes := []error{
 		checkOptional("tenant", q.Tenant, input.MaxName), checkOptional("action", q.Action, input.MaxName), checkOptional("request_id", q.RequestID, input.MaxName),
 		cmp.Or(checkOptional("resource", q.Resource.Type, input.MaxName), checkOptional("resource", q.Resource.ID, input.MaxResourceID)),
+		checkOptional("code", string(q.Code), input.MaxName),
 	}
 	if q.Actor != (writegate.Actor{}) {
 		mistakes = append(mistakes, checkActor("actor", q.Actor))

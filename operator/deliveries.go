@@ -162,6 +162,11 @@ func (d *Desk) changeDeliveries(ctx context.Context, verb string, how store.Deli
 	if err := cmp.Or(d.checkAuthor(), err); err != nil {
 		return 0, d.gate.Coded(err)
 	}
+	if how != store.RemoveSink { // What changes nothing is not audited.
+		if found, err := d.gate.Store.ListDeliveries(ctx, filter, store.Delivery{}, 1); len(found) == 0 {
+			return 0, d.gate.Coded(err)
+		}
+	}
 	row, err := d.auditRow("writegate.events."+verb, writegate.Resource{Type: "sink", ID: f.Sink}, f)
 	if err != nil {
 		return 0, err

@@ -36,14 +36,29 @@ type Block struct {
 	Until time.Time
 }
 
-// StartMaintenance takes effect with the next request on every node.
+// StartMaintenance takes effect with the next request on every node. It replaces all the
+// terms of a running one; ChangeMaintenance can keep some.
 func (d *Desk) StartMaintenance(ctx context.Context, m Maintenance) error {
-	return d.setRule(ctx, store.Rule{Kind: store.Maintenance, Reason: m.Reason, Until: m.Until, AllowOwners: m.AllowOwners})
+	return d.setRule(ctx, m.rule())
 }
 
-// EndMaintenance ends maintenance, if it is on.
+// EndMaintenance ends maintenance. If that is off, nothing is audited.
 func (d *Desk) EndMaintenance(ctx context.Context) error {
-	return d.clearRule(ctx, store.Rule{Kind: store.Maintenance})
+	return d.ChangeMaintenance(ctx, func(*Maintenance) (*Maintenance, error) { return nil, nil })
+}
+
+// ChangeMaintenance replaces the maintenance in force by what change makes of it; nil stands
+// for none. If someone else changes it meanwhile, change is called again. Its error, or
+// the same terms, leave all as it is, without an audit row.
+func (d *Desk) ChangeMaintenance(ctx context.Context, change func(current *Maintenance) (*Maintenance, error)) error {
+	return d.changeRule(ctx, store.Rule{Kind: store.Maintenance}, func(found *store.Rule) (*store.Rule, error) {
+		next, err := change(convert(found, maintenanceOf))
+		return convert(next, Maintenance.rule), err
+	})
+}
+
+func (m Maintenance) rule() store.Rule {
+	return store.Rule{Kind: store.Maintenance, Reason: m.Reason, Until: m.Until, AllowOwners: m.AllowOwners}
 }
 
 // Block adds a block, or replaces the one on the same subject.
@@ -55,13 +70,32 @@ func (d *Desk) Block(ctx context.Context, b Block) error {
 	return d.setRule(ctx, rule)
 }
 
-// Unblock lifts the block on b's subject, if there is one.
+// Unblock lifts the block on b's subject. If there is none, nothing is audited.
 func (d *Desk) Unblock(ctx context.Context, b Block) error {
+	return d.ChangeBlock(ctx, b, func(*Block) (*Block, error) { return nil, nil })
+}
+
+// ChangeBlock is ChangeMaintenance for the block on b's subject. Only the Reason and
+// Until of what change returns count.
+func (d *Desk) ChangeBlock(ctx context.Context, b Block, change func(current *Block) (*Block, error)) error {
 	rule, err := b.rule()
 	if err != nil {
 		return d.gate.Coded(err)
 	}
-	return d.clearRule(ctx, rule)
+	return d.changeRule(ctx, rule, func(found *store.Rule) (*store.Rule, error) {
+		next, err := change(convert(found, blockOf))
+		return convert(next, func(b Block) store.Rule {
+			return store.Rule{Kind: rule.Kind, Subject: rule.Subject, Reason: b.Reason, Until: b.Until}
+		}), err
+	})
+}
+
+// convert keeps nil.
+func convert[From, To any](from *From, fn func(From) To) *To {
+	if from == nil {
+		return nil
+	}
+	return new(fn(*from))
 }
 
 func (b Block) rule() (rule store.Rule, err error) {
@@ -79,13 +113,52 @@ func (b Block) rule() (rule store.Rule, err error) {
 	return rule, err
 }
 
+func checkReason(rule store.Rule) error {
+	return refuse("reason", input.NameFault(strings.TrimSpace(rule.Reason), input.MaxReason))
+}
+
 func (d *Desk) setRule(ctx context.Context, rule store.Rule) error {
-	if err := cmp.Or(d.checkAuthor(), refuse("reason", input.NameFault(strings.TrimSpace(rule.Reason), input.MaxReason))); err != nil {
+	if err := cmp.Or(d.checkAuthor(), checkReason(rule)); err != nil {
 		return d.gate.Coded(err)
 	}
 	if err := d.gate.Store.SetRule(ctx, rule); err != nil {
 		return d.gate.Coded(err)
 	}
+	d.auditRule(ctx, rule)
+	return nil
+}
+
+// changeRule takes only the kind and subject from named.
+func (d *Desk) changeRule(ctx context.Context, named store.Rule, change func(*store.Rule) (*store.Rule, error)) (err error) {
+	defer func() { err = d.gate.Coded(err) }()
+	if err := d.checkAuthor(); err != nil {
+		return err
+	}
+	var next *store.Rule
+	for replaced := false; !replaced; {
+		found, err := d.gate.Store.FindRule(ctx, named.Kind, named.Subject)
+		if err != nil {
+			return err
+		}
+		if next, err = change(found); err == nil && next != nil {
+			err = checkReason(*next)
+		}
+		if err != nil || store.SameRule(found, next) {
+			return err
+		}
+		if replaced, err = d.gate.Store.ReplaceRule(ctx, found, next); err != nil {
+			return err
+		}
+	}
+	if next == nil {
+		d.audit(ctx, "writegate.policy.clear", ruleResource(named), map[string]any{})
+	} else {
+		d.auditRule(ctx, *next)
+	}
+	return nil
+}
+
+func (d *Desk) auditRule(ctx context.Context, rule store.Rule) {
 	changes := map[string]any{"reason": rule.Reason}
 	if !rule.Until.IsZero() {
 		changes["until"] = rule.Until.UTC()
@@ -94,18 +167,6 @@ func (d *Desk) setRule(ctx context.Context, rule store.Rule) error {
 		changes["allow_owners"] = true
 	}
 	d.audit(ctx, "writegate.policy.set", ruleResource(rule), changes)
-	return nil
-}
-
-func (d *Desk) clearRule(ctx context.Context, rule store.Rule) error {
-	if err := d.checkAuthor(); err != nil {
-		return d.gate.Coded(err)
-	}
-	if err := d.gate.Store.ClearRule(ctx, rule.Kind, rule.Subject); err != nil {
-		return d.gate.Coded(err)
-	}
-	d.audit(ctx, "writegate.policy.clear", ruleResource(rule), map[string]any{})
-	return nil
 }
 
 func ruleResource(rule store.Rule) writegate.Resource {

@@ -16,9 +16,23 @@ func (d *Desk) ShowMaintenance(ctx context.Context) (m *Maintenance, err error) 
 	// No other rule applies to a caller without name or address.
 	found, err := d.gate.Store.Identify(ctx, store.Lookup{})
 	for _, r := range found.Rules {
-		m = &Maintenance{Reason: r.Reason, Until: r.Until, AllowOwners: r.AllowOwners}
+		m = new(maintenanceOf(r))
 	}
 	return m, d.gate.Coded(err)
+}
+
+func maintenanceOf(r store.Rule) Maintenance {
+	return Maintenance{Reason: r.Reason, Until: r.Until, AllowOwners: r.AllowOwners}
+}
+
+// ShowBlock returns the block in force on b's subject, or nil. On PostgreSQL it needs the owner role.
+func (d *Desk) ShowBlock(ctx context.Context, b Block) (*Block, error) {
+	rule, err := b.rule()
+	if err != nil {
+		return nil, d.gate.Coded(err)
+	}
+	found, err := d.gate.Store.FindRule(ctx, rule.Kind, rule.Subject)
+	return convert(found, blockOf), d.gate.Coded(err)
 }
 
 // BlockQuery selects a page of blocks.

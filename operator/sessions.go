@@ -34,7 +34,7 @@ func (d *Desk) ListSessions(ctx context.Context, actor writegate.Actor) (list []
 }
 
 // EndSessions revokes the actor's session with the given id, or all of them if id is
-// empty. Unlike Gate.RevokeSessions it is audited. It returns how many were live, or
+// empty. Unlike Gate.RevokeSessions it is audited, if any was live. It returns how many were live, or
 // not_found if id is not one of those.
 func (d *Desk) EndSessions(ctx context.Context, actor writegate.Actor, id string) (ended int, err error) {
 	live, err := d.ListSessions(ctx, actor)
@@ -49,7 +49,7 @@ func (d *Desk) EndSessions(ctx context.Context, actor writegate.Actor, id string
 	default:
 		err = writegate.CodeNotFound
 	}
-	if err != nil {
+	if err != nil || ended == 0 {
 		return 0, d.gate.Coded(err)
 	}
 	changes["ended"] = ended

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/input"
@@ -53,6 +54,10 @@ func (op TurnOp) states() []string {
 	return nil
 }
 
+func (op TurnOp) resolves() bool {
+	return op == ResolveSent || op == ResolveResend || op == ResolveSkip
+}
+
 // TurnChange is an operator's intervention. It commits with an audit row in the
 // turn's tenant, whose action is "writegate.turn." and the operation.
 type TurnChange struct {
@@ -64,6 +69,12 @@ type TurnChange struct {
 	Step string
 	// Result, if set, is what Perform returns after ResolveSent.
 	Result json.RawMessage
+	// Attempt, if set, is the number of the latest attempt that the operator saw. It keeps a
+	// decision about one turn's effect from being applied to a later attempt.
+	Attempt int
+	// AsOf, if set, is when the operator looked. The change then spares what is newer: a turn,
+	// a doubt, or an OnAbort that a cancel would give up.
+	AsOf time.Time
 }
 
 // ChangeTurn changes the turn whose ID the filter has. It fails with not_found or
@@ -78,7 +89,34 @@ func (d *Desk) ChangeTurn(ctx context.Context, f TurnFilter, c TurnChange) error
 	}
 	order := d.order(c)
 	order.Insist = true
-	return d.gate.Coded(d.gate.Turns.Change(ctx, t, order))
+	return d.gate.Coded(d.changeAsOf(ctx, t, order, c.AsOf))
+}
+
+// changeAsOf leaves it to the store to refuse what has moved on since t was read.
+func (d *Desk) changeAsOf(ctx context.Context, t store.Turn, order turn.Order, asOf time.Time) error {
+	if asOf.IsZero() {
+		return d.gate.Turns.Change(ctx, t, order)
+	}
+	if t.CreatedAt.After(asOf) {
+		return store.ErrTurnState
+	}
+	order.Insist = order.Insist && !t.Ending.At.After(asOf)
+	if order.Attempt == 0 && TurnOp(order.Op).resolves() {
+		steps, err := d.gate.Store.LoadSteps(ctx, t.Tenant, t.ID)
+		if err != nil {
+			return err
+		}
+		order.Step = cmp.Or(order.Step, store.Readable(t.Step))
+		for _, s := range steps {
+			if n := len(s.Attempts); n > 0 && store.Readable(s.Name) == order.Step {
+				if s.Attempts[n-1].At.After(asOf) {
+					return store.ErrOutdated
+				}
+				order.Attempt = s.Attempts[n-1].Number
+			}
+		}
+	}
+	return d.gate.Turns.Change(ctx, t, order)
 }
 
 // ChangeTurns is ChangeTurn for every turn that matches and whose state allows it,
@@ -86,6 +124,9 @@ func (d *Desk) ChangeTurn(ctx context.Context, f TurnFilter, c TurnChange) error
 func (d *Desk) ChangeTurns(ctx context.Context, filter TurnFilter, c TurnChange) (changed int, err error) {
 	if err := cmp.Or(d.checkAuthor(), c.check()); err != nil {
 		return 0, d.gate.Coded(err)
+	}
+	if c.Attempt != 0 {
+		return 0, d.gate.Coded(writegate.Invalid("attempt", "goes only with one turn"))
 	}
 	f, err := filter.checked()
 	if err != nil {
@@ -107,7 +148,7 @@ func (d *Desk) ChangeTurns(ctx context.Context, filter TurnFilter, c TurnChange)
 		found, err = d.gate.Store.ListTurns(ctx, f, page)
 		for _, t := range found {
 			page.After, order.Insist = t.Seq, store.NeedsOperator(t.State)
-			switch err := d.gate.Turns.Change(ctx, t, order); {
+			switch err := d.changeAsOf(ctx, t, order, c.AsOf); {
 			case err == nil:
 				changed++
 			case !errors.Is(err, store.ErrTurnState) && !errors.Is(err, store.ErrNoTurn):
@@ -124,6 +165,8 @@ func (c *TurnChange) check() error {
 		return writegate.Invalid("do", "must be retry, cancel, proceed, sent, resend or skip")
 	case c.Step != "" && input.NameFault(c.Step, turn.MaxPath) != "":
 		return refuse("step", input.BadText)
+	case c.Attempt < 0, c.Attempt > 0 && !c.Do.resolves():
+		return writegate.Invalid("attempt", "counts from 1, and goes only with resolving an effect")
 	case len(c.Note) > input.MaxReason:
 		return refuse("note", input.TooLong)
 	case len(c.Result) > 0 && c.Do != ResolveSent:
@@ -140,7 +183,7 @@ func (c *TurnChange) check() error {
 
 func (d *Desk) order(c TurnChange) turn.Order {
 	return turn.Order{
-		Op: string(c.Do), Step: c.Step, Result: string(c.Result), Note: c.Note,
+		Op: string(c.Do), Step: c.Step, Result: string(c.Result), Note: c.Note, Attempt: c.Attempt,
 		By: store.Actor(d.by), RequestID: input.RequestID(d.requestID),
 	}
 }

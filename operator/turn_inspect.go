@@ -3,7 +3,9 @@ package operator
 import (
 	"context"
 	"encoding/json"
+	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/writegate/writegate"
@@ -93,6 +95,10 @@ type TurnDetail struct {
 	// Unread are the effects that were sent, but whose results the turn's code cannot get.
 	// ResolveSent gives one another result.
 	Unread []string `json:"unread,omitempty"`
+	// Children are the first 1,000 that are still kept.
+	Children []Turn `json:"children,omitempty"`
+	// Inbox says when each message came that the turn has not received yet.
+	Inbox []time.Time `json:"inbox,omitempty"`
 }
 
 // TurnStep is the record of a step.
@@ -107,6 +113,12 @@ type TurnStep struct {
 	At     time.Time       `json:"at"`
 	Result json.RawMessage `json:"result,omitempty"`
 	Error  string          `json:"error,omitempty"`
+	// Branch is the start of Name that is a path, such as "tools[2]".
+	Branch string `json:"branch,omitempty"`
+	// SettledAt is later than At for a step that was open for a time, and zero while it is.
+	SettledAt time.Time `json:"settled_at,omitzero"`
+	// Child is the id of the turn that the step has spawned, or joins.
+	Child string `json:"child,omitempty"`
 	// Key is the Attempt.Key of an effect, by which its receiver may know it.
 	Key      string        `json:"key,omitempty"`
 	Attempts []TurnAttempt `json:"attempts,omitempty"`
@@ -146,10 +158,7 @@ func (d *Desk) ShowTurn(ctx context.Context, f TurnFilter) (TurnDetail, error) {
 	}
 	detail := TurnDetail{Turn: described[0], Input: d.redacted(t.Input), Result: d.redacted(t.Result), Steps: []TurnStep{}}
 	for _, s := range steps {
-		step := TurnStep{Name: store.Readable(s.Name), Kind: s.Kind, State: s.State, At: s.At, Result: d.redacted(s.Result), Error: s.Error}
-		if s.Kind == store.EffectStep {
-			step.Key = s.Key
-		}
+		step := d.stepOf(s)
 		stop := stopped[s.Name]
 		doubtful := s.State == store.StepOpen && slices.ContainsFunc(s.Attempts, store.Attempt.Doubtful)
 		if doubtful && (t.State != store.TurnRunning || stop.State == store.TurnInDoubt) {
@@ -162,12 +171,47 @@ func (d *Desk) ShowTurn(ctx context.Context, f TurnFilter) (TurnDetail, error) {
 		case stop.Unread:
 			detail.Unread = append(detail.Unread, step.Name)
 		}
-		for _, a := range s.Attempts {
-			step.Attempts = append(step.Attempts, TurnAttempt{a.Number, a.At, a.Outcome, a.Error})
-		}
 		detail.Steps = append(detail.Steps, step)
 	}
-	return detail, nil
+	return detail, d.gate.Coded(d.addLinks(ctx, t, &detail))
+}
+
+func (d *Desk) stepOf(s store.Step) TurnStep {
+	step := TurnStep{
+		Name: store.Readable(s.Name), Kind: s.Kind, State: s.State, At: s.At, Result: d.redacted(s.Result), Error: s.Error,
+		Branch: store.Readable(strings.TrimSuffix(store.ScopeOf(s.Name), store.PathSeparator)),
+	}
+	if s.State != store.StepOpen {
+		step.SettledAt = s.SettledAt()
+	}
+	switch s.Kind {
+	case store.EffectStep:
+		step.Key = s.Key
+	case store.SpawnStep:
+		step.Child = strings.Trim(s.Result, `"`)
+	case store.JoinStep:
+		step.Child = s.Key
+	}
+	for _, a := range s.Attempts {
+		step.Attempts = append(step.Attempts, TurnAttempt{a.Number, a.At, a.Outcome, a.Error})
+	}
+	return step
+}
+
+func (d *Desk) addLinks(ctx context.Context, t store.Turn, detail *TurnDetail) (err error) {
+	if t.Conversation != "" {
+		if detail.Inbox, err = d.gate.Store.ListUnread(ctx, t); err != nil {
+			return err
+		}
+	}
+	if !slices.ContainsFunc(detail.Steps, func(s TurnStep) bool { return s.Child != "" }) {
+		return nil
+	}
+	children, err := d.gate.Store.ListTurns(ctx, store.TurnFilter{Tenant: t.Tenant, Parent: t.ID}, store.TurnPage{Before: math.MaxInt64, OldestFirst: true, Limit: 1000})
+	for _, child := range children {
+		detail.Children = append(detail.Children, turnOf(child))
+	}
+	return err
 }
 
 // redacted leaves out a value that it cannot redact.

@@ -121,6 +121,10 @@ ON CONFLICT (kind, subject) DO UPDATE
 SET reason = excluded.reason, until = excluded.until, allow_owners = excluded.allow_owners`
 
 func (s *pgStore) SetRule(ctx context.Context, r store.Rule) error {
+	return s.exec(ctx, s.owner, setRuleSQL, ruleArgs(r)...)
+}
+
+func ruleArgs(r store.Rule) []any {
 	var (
 		network *string
 		until   *time.Time
@@ -131,7 +135,36 @@ func (s *pgStore) SetRule(ctx context.Context, r store.Rule) error {
 	if !r.Until.IsZero() {
 		until = &r.Until
 	}
-	return s.exec(ctx, s.owner, setRuleSQL, string(r.Kind), r.Subject, network, r.Reason, until, r.AllowOwners)
+	return []any{string(r.Kind), r.Subject, network, r.Reason, until, r.AllowOwners}
+}
+
+const ruleInForce = ` kind = $1::text AND subject = $2::text AND coalesce(until > clock_timestamp(), true)`
+
+func (s *pgStore) FindRule(ctx context.Context, kind store.RuleKind, subject string) (rule *store.Rule, err error) {
+	err = s.control(ctx, s.owner, func(b *pgx.Batch) {
+		b.Queue(s.sql(`SELECT (SELECT @schema@.rule_json(r) FROM @schema@.rules r WHERE`+ruleInForce+`)`), string(kind), subject).QueryRow(into(&rule))
+	})
+	return rule, err
+}
+
+func (s *pgStore) ReplaceRule(ctx context.Context, found, next *store.Rule) (replaced bool, err error) {
+	const unchanged = ruleInForce + ` AND (reason, until, allow_owners) IS NOT DISTINCT FROM ($3::text, $4::timestamptz, $5::boolean)`
+	terms := func(r *store.Rule) []any { return ruleArgs(*r)[3:] }
+	var query string
+	var args []any
+	if found == nil {
+		query, args = setRuleSQL+` WHERE rules.until <= clock_timestamp()`, ruleArgs(*next)
+	} else {
+		query, args = `DELETE FROM @schema@.rules WHERE`+unchanged, append([]any{string(found.Kind), found.Subject}, terms(found)...)
+		if next != nil {
+			query = `UPDATE @schema@.rules SET reason = $6::text, until = $7::timestamptz, allow_owners = $8::boolean WHERE` + unchanged
+			args = append(args, terms(next)...)
+		}
+	}
+	err = s.durably(ctx, s.owner, func(b *pgx.Batch) {
+		b.Queue(s.sql(`WITH changed AS (`+query+` RETURNING 1) SELECT EXISTS (SELECT FROM changed)`), args...).QueryRow(into(&replaced))
+	})
+	return replaced, err
 }
 
 func (s *pgStore) ClearRule(ctx context.Context, kind store.RuleKind, subject string) error {

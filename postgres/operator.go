@@ -44,7 +44,7 @@ SELECT found, place = $12::bigint, tenant, position, at, ` + auditColumns + ` FR
 	SELECT *, %[1]s AS position, row_number() OVER (ORDER BY %[1]s DESC ROWS UNBOUNDED PRECEDING) AS place,
 		$1::text IN ('', tenant) AND $2::text IN ('', request_id) AND $3::text IN ('', outcome) AND $4::text IN ('', action)
 		AND ($6::text = '' OR actor_kind = $5::text AND actor_id = $6::text)
-		AND $7::text IN ('', resource_type) AND $8::text IN ('', resource_id)
+		AND $7::text IN ('', resource_type) AND $8::text IN ('', resource_id) AND $14::text IN ('', code)
 		AND coalesce(at >= $9::timestamptz, true) AND coalesce(at < $10::timestamptz, true) AS found
 	FROM @schema@.audit WHERE %[2]s AND %[1]s < $11::bigint ORDER BY %[1]s DESC LIMIT $12::bigint
 ) scanned WHERE found OR place = $12::bigint ORDER BY position DESC LIMIT $13::bigint`
@@ -75,7 +75,7 @@ func (s *pgStore) SearchAudit(ctx context.Context, f store.AuditFilter, w store.
 		// On a wrong estimate, the planner would fetch all of an actor's rows and sort them.
 		b.Queue(`SET LOCAL enable_sort = off`)
 		b.Queue(s.sql(fmt.Sprintf(searchAuditSQL, key, condition)), f.Tenant, f.RequestID, f.Outcome, f.Action, f.Actor.Kind, f.Actor.ID,
-			f.ResourceType, f.ResourceID, orNull(f.Since), orNull(f.Until), w.Before, w.Scan, w.Limit,
+			f.ResourceType, f.ResourceID, orNull(f.Since), orNull(f.Until), w.Before, w.Scan, w.Limit, f.Code,
 		).Query(gather(&list, func(r *scanned) []any { return append([]any{&r.found, &r.last, &r.Tenant}, auditPlaces(&r.Audit)...) }))
 	})
 	for _, row := range list {

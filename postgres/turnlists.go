@@ -25,6 +25,10 @@ func turnsWhere(f store.TurnFilter, args ...any) (string, []any) {
 			where += fmt.Sprintf(` AND %s = $%d::%s`, field[0], len(args), field[1])
 		}
 	}
+	if f.Parent != "" {
+		args = append(args, f.Parent, f.Tenant)
+		where += fmt.Sprintf(` AND id = ANY (ARRAY(SELECT turn FROM @schema@.turn_links WHERE parent = $%d::uuid AND tenant = $%d::text))`, len(args)-1, len(args))
+	}
 	if len(f.States) > 0 {
 		where += ` AND state IN (` + f.StateList() + `)`
 	}
@@ -84,4 +88,10 @@ func (s *pgStore) CountTurns(ctx context.Context, f store.TurnFilter) ([]store.T
 		n.Overdue = time.Duration(micros) * time.Microsecond
 		return n, err
 	})
+}
+
+func (s *pgStore) ListUnread(ctx context.Context, t store.Turn) ([]time.Time, error) {
+	const query = `SELECT m.created_at FROM @schema@.conversations c JOIN @schema@.conversation_messages m USING (key, name, tenant)
+		WHERE key = $1::text AND name = $2::text AND tenant = $3::text AND c.turn = $4::uuid ORDER BY m.number`
+	return selectTurns(ctx, s, store.TurnFilter{Tenant: t.Tenant}, query, []any{t.Conversation, t.Name, t.Tenant, t.ID}, pgx.RowTo[time.Time])
 }

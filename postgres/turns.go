@@ -53,6 +53,8 @@ func refusal(answer string, err error) error {
 		return store.ErrOwnershipLost
 	case answer == "stale":
 		return store.ErrStale
+	case answer == "outdated":
+		return store.ErrOutdated
 	case answer == "missing":
 		return store.ErrNoTurn
 	}
@@ -139,8 +141,8 @@ func (s *pgStore) ChangeTurn(ctx context.Context, c store.TurnChange) error {
 	if err := lockTurn(ctx, nil, turnLock{tenant: c.Tenant, id: c.Turn}); err != nil {
 		return err
 	}
-	return refusal(s.ask(ctx, nil, `SELECT @schema@.change_stops($1::text, $2::uuid, $3::text, $4::text, $5::text, $6::text[])`,
-		c.Tenant, c.Turn, c.Op, c.Step, c.Result, auditFields(&c.Audit)))
+	return refusal(s.ask(ctx, nil, `SELECT @schema@.change_stops($1::text, $2::uuid, $3::text, $4::text, $5::text, $6::text[], $7::bigint)`,
+		c.Tenant, c.Turn, c.Op, c.Step, c.Result, auditFields(&c.Audit), c.Attempt))
 }
 
 func (s *pgStore) SweepTurns(ctx context.Context) error {

@@ -53,7 +53,7 @@ func auditPath(index store.AuditIndex) string {
 
 const auditMatches = `
 	and id >= ?2 and (?8 = '' or action = ?8) and (?9 = '' or resource_type = ?9) and (?10 = '' or resource_id = ?10)
-	and (?3 = '' or tenant = ?3) and (?4 = '' or request_id = ?4) and (?5 = '' or outcome = ?5)
+	and (?3 = '' or tenant = ?3) and (?4 = '' or request_id = ?4) and (?5 = '' or outcome = ?5) and (?14 = '' or code = ?14)
 	and (?7 = '' or actor_kind = ?6 and actor_id = ?7) and (?11 is null or created_at >= ?11) and (?12 is null or created_at < ?12)
 	order by id desc limit ?13`
 
@@ -62,7 +62,7 @@ func (s *sqliteStore) SearchAudit(ctx context.Context, f store.AuditFilter, w st
 	args := func(second int64) []any {
 		return []any{
 			w.Before, second, f.Tenant, f.RequestID, f.Outcome, f.Actor.Kind, f.Actor.ID,
-			f.Action, f.ResourceType, f.ResourceID, bound(f.Since), bound(f.Until), w.Limit,
+			f.Action, f.ResourceType, f.ResourceID, bound(f.Since), bound(f.Until), w.Limit, f.Code,
 		}
 	}
 	path := auditPath(f.Index())

@@ -1,6 +1,7 @@
 package sqlite
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"net/netip"
@@ -10,6 +11,10 @@ import (
 )
 
 func (s *sqliteStore) SetRule(ctx context.Context, r store.Rule) error {
+	return s.control.writeDurably(ctx, func(c *conn) error { return setRule(c, r) })
+}
+
+func setRule(c *conn, r store.Rule) error {
 	var first, last []byte
 	if r.Kind == store.NetworkBlock {
 		prefix, err := netip.ParsePrefix(r.Subject)
@@ -19,17 +24,38 @@ func (s *sqliteStore) SetRule(ctx context.Context, r store.Rule) error {
 		first, last = addressRange(prefix)
 	}
 	until := sql.NullInt64{Int64: r.Until.UnixMicro(), Valid: !r.Until.IsZero()}
-	return s.control.writeDurably(ctx, func(c *conn) error {
-		return c.exec(`
-			replace into writegate_rules (kind, subject, reason, allow_owners, first_address, last_address, expires_at)
-			values (?, ?, ?, ?, ?, ?, ?)`, r.Kind, r.Subject, r.Reason, r.AllowOwners, first, last, until)
-	})
+	return c.exec(`
+		replace into writegate_rules (kind, subject, reason, allow_owners, first_address, last_address, expires_at)
+		values (?, ?, ?, ?, ?, ?, ?)`, r.Kind, r.Subject, r.Reason, r.AllowOwners, first, last, until)
 }
 
+const deleteRule = `delete from writegate_rules where kind = ? and subject = ?`
+
 func (s *sqliteStore) ClearRule(ctx context.Context, kind store.RuleKind, subject string) error {
-	return s.control.writeDurably(ctx, func(c *conn) error {
-		return c.exec(`delete from writegate_rules where kind = ? and subject = ?`, kind, subject)
+	return s.control.writeDurably(ctx, func(c *conn) error { return c.exec(deleteRule, kind, subject) })
+}
+
+func (s *sqliteStore) FindRule(ctx context.Context, kind store.RuleKind, subject string) (rule *store.Rule, err error) {
+	err = s.control.read(ctx, func(c *conn) (err error) {
+		rule, err = findRule(c, kind, subject)
+		return err
 	})
+	return rule, err
+}
+
+func (s *sqliteStore) ReplaceRule(ctx context.Context, found, next *store.Rule) (replaced bool, err error) {
+	named := cmp.Or(found, next)
+	err = s.control.writeDurably(ctx, func(c *conn) error {
+		current, err := findRule(c, named.Kind, named.Subject)
+		switch replaced = store.SameRule(current, found); {
+		case err != nil || !replaced:
+			return err
+		case next == nil:
+			return c.exec(deleteRule, named.Kind, named.Subject)
+		}
+		return setRule(c, *next)
+	})
+	return replaced, err
 }
 
 // selectRules selects those in force at ?1.
@@ -46,7 +72,11 @@ func callerRules(c *conn, actor store.Actor, address netip.Addr) ([]store.Rule, 
 }
 
 func tenantBlock(c *conn, tenant string) (*store.Rule, error) {
-	rules, err := findRules(c, selectRules+`kind = 'tenant' and subject = ?2`, tenant)
+	return findRule(c, store.TenantBlock, tenant)
+}
+
+func findRule(c *conn, kind store.RuleKind, subject string) (*store.Rule, error) {
+	rules, err := findRules(c, selectRules+`kind = ?2 and subject = ?3`, kind, subject)
 	if err != nil || len(rules) == 0 {
 		return nil, err
 	}

@@ -71,6 +71,9 @@ func (s *sqliteStore) ChangeTurn(ctx context.Context, change store.TurnChange) e
 		if err != nil {
 			return err
 		}
+		if err := t.checkAttempt(c, change); err != nil {
+			return err
+		}
 		if done, err := t.changeStop(c, change); err != nil {
 			return err
 		} else if done {
@@ -96,6 +99,18 @@ func (s *sqliteStore) ChangeTurn(ctx context.Context, change store.TurnChange) e
 		}
 		return insertAudit(c, t.tenant, change.Audit)
 	})
+}
+
+func (t turnRow) checkAttempt(c *conn, change store.TurnChange) error {
+	if change.Attempt == 0 {
+		return nil
+	}
+	var latest int
+	_, err := c.get(`select coalesce(max(number), 0) from writegate_turn_attempts where turn = ? and step = ?`, []any{t.id, change.Step}, &latest)
+	if err == nil && latest != change.Attempt {
+		return store.ErrOutdated
+	}
+	return err
 }
 
 func (t turnRow) cancel(c *conn) error {

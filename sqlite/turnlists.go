@@ -15,7 +15,7 @@ var realDue = fmt.Sprintf(`due_at + iif(lane = 'timer', 0, coalesce(priority, 0)
 // turnsWhere names only the conditions that are set, so that their indexes apply.
 func turnsWhere(f store.TurnFilter) (where string, args []any) {
 	where = ` from writegate_turns left join writegate_turn_links l on l.turn = id where true`
-	for _, field := range [][2]string{{"id", f.ID}, {"tenant", f.Tenant}, {"name", f.Name}} {
+	for _, field := range [][2]string{{"id", f.ID}, {"tenant", f.Tenant}, {"name", f.Name}, {"parent", f.Parent}} {
 		if field[1] != "" {
 			where, args = where+` and `+field[0]+` = ?`, append(args, field[1])
 		}
@@ -68,4 +68,18 @@ func (s *sqliteStore) CountTurns(ctx context.Context, f store.TurnFilter) (count
 		})
 	})
 	return counts, err
+}
+
+func (s *sqliteStore) ListUnread(ctx context.Context, t store.Turn) (times []time.Time, err error) {
+	const query = `select m.created_at from writegate_conversations c cross join writegate_conversation_messages m using (tenant, name, key)
+		where c.turn = ? and tenant = ? order by m.seq`
+	err = s.data.read(ctx, func(c *conn) error {
+		return c.each(query, []any{t.ID, t.Tenant}, func(rows *sql.Rows) error {
+			var at sql.NullInt64
+			err := rows.Scan(&at)
+			times = append(times, instant(at))
+			return err
+		})
+	})
+	return times, err
 }

@@ -1,6 +1,7 @@
 package browser_test
 
 import (
+	"net/url"
 	"strconv"
 	"strings"
 	"testing"
@@ -37,7 +38,7 @@ func TestAnOwnerResolvesADoubt(t *testing.T) {
 	tab.Fill("#turn-change-note", "Not in the mail log.")
 	tab.Screenshots("admin-doubt")
 	tab.Press(kb.Enter)
-	tab.WaitText("[role=status]", "Done")
+	tab.WaitText("[role=status]", "Sending again: “mail the customer”.")
 	h.Await(t, id, "done")
 	tab.Reload()
 	testkit.Equal(t, "sends", h.Sends("2041"), 2)
@@ -112,7 +113,7 @@ func TestMarkupStaysTextOnTheOperatorPage(t *testing.T) {
 	testkit.Must(t, operator.New(h.Gate).As(writegate.User(markup)).StartMaintenance(t.Context(), operator.Maintenance{Reason: markup}))
 	testkit.Must(t, operator.New(h.Gate).Block(t.Context(), operator.Block{Actor: writegate.User(markup), Reason: markup + strings.Repeat("w", 900)}))
 	tab.Expect("status of 400")
-	for _, path := range []string{"", "turns", "turns?state=in_doubt", "turn?id=" + id, "events", "audit", "blocks", "maintenance", "sessions"} {
+	for _, path := range []string{"", "turns", "turns?state=in_doubt", "turn?id=" + id, "events", "audit", "blocks", "maintenance", "sessions", "tenant?tenant=" + url.QueryEscape(markup)} {
 		tab.Go(page + path)
 		if path != "sessions" {
 			tab.WaitText("main", markup)

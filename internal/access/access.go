@@ -48,6 +48,8 @@ type Parts struct {
 	Coded func(error) error
 	// Forget drops what the gate remembers in this process, and would expire by its clock.
 	Forget func()
+	// AuditLogin records, in the background, a login that no action has made.
+	AuditLogin func(r *http.Request, action string, actor store.Actor)
 	// Secrets is a function, so that printing a gate does not show them.
 	Secrets func() []string
 	// RevokeCookie ends the session whose cookie a request has, if any.

@@ -17,9 +17,10 @@ type auditCommand struct {
 	Action    string `help:"An action's whole name."`
 	Resource  string `help:"A type, or type:id."`
 	Outcome   string `help:"committed, denied, failed, unknown or started."`
+	Code      string `help:"The code of a refusal or a failure."`
 	RequestID string `help:"From X-Request-Id or a log line."`
-	Since     string `placeholder:"TIME" help:"Such as '2026-01-31 14:00' (UTC), or how long ago, such as 2h."`
-	Until     string `placeholder:"TIME" help:"Like --since."`
+	Since     string `placeholder:"TIME" help:"Such as '2026-01-31 14:00' (UTC), or how long ago, such as 2h or 2d."`
+	Until     string `placeholder:"TIME" help:"Like --since. A day without a time is included."`
 	paging    `embed:""`
 	format    `embed:""`
 }
@@ -28,7 +29,7 @@ func (c *auditCommand) Run(ctx context.Context, in *invocation) error {
 	return in.operate(ctx, func(desk *operator.Desk) error {
 		q, err := notation.Audit{
 			Tenant: c.Tenant, Actor: c.Actor, Action: c.Action, Resource: c.Resource,
-			Outcome: c.Outcome, RequestID: c.RequestID, Since: c.Since, Until: c.Until,
+			Outcome: c.Outcome, Code: c.Code, RequestID: c.RequestID, Since: c.Since, Until: c.Until,
 		}.Search(time.Now())
 		if err != nil {
 			return err
@@ -40,7 +41,7 @@ func (c *auditCommand) Run(ctx context.Context, in *invocation) error {
 		}
 		const header = "TIME TENANT ACTION ACTOR RESOURCE OUTCOME CODE REQUEST CHANGES"
 		return printPage(in, c.format, "rows", page.Rows, page.Next, header, func(r operator.AuditRow) []string {
-			return []string{timeCell(r.At), r.Tenant, r.Action, r.Actor.String(), r.Resource.String(), r.Outcome, string(r.Code), r.RequestID, string(r.Changes)}
+			return []string{timeCell(r.At), r.Tenant, r.Action, r.Actor.String(), r.Resource.String(), r.Outcome, string(r.Code), r.RequestID, notation.JSON(r.Changes)}
 		})
 	})
 }

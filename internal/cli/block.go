@@ -42,7 +42,16 @@ type blockAdd struct {
 }
 
 func (c *blockAdd) Run(ctx context.Context, in *invocation, parent *blockCommand) error {
-	return parent.change(ctx, in, blockState{c.subject, c.state()}, (*operator.Desk).Block)
+	return parent.change(ctx, in, blockState{c.subject, c.state()}, func(desk *operator.Desk, b operator.Block) error {
+		known, err := notation.Known(ctx, desk, b)
+		if err == nil {
+			err = desk.Block(ctx, b)
+		}
+		if err == nil && !known {
+			printf(in.stderr, "The audit log has no row of this %s; check the spelling.\n", c.Kind)
+		}
+		return err
+	})
 }
 
 type blockRemove struct {
@@ -50,7 +59,17 @@ type blockRemove struct {
 }
 
 func (c *blockRemove) Run(ctx context.Context, in *invocation, parent *blockCommand) error {
-	return parent.change(ctx, in, blockState{subject: c.subject}, (*operator.Desk).Unblock)
+	return parent.change(ctx, in, blockState{subject: c.subject}, func(desk *operator.Desk, b operator.Block) error {
+		var found bool
+		err := desk.ChangeBlock(ctx, b, func(current *operator.Block) (*operator.Block, error) {
+			found = current != nil
+			return nil, nil
+		})
+		if err == nil && !found {
+			printf(in.stderr, "There was no such block, so nothing was changed.\n")
+		}
+		return err
+	})
 }
 
 type blockState struct {
@@ -58,13 +77,13 @@ type blockState struct {
 	ruleState
 }
 
-func (c *blockCommand) change(ctx context.Context, in *invocation, state blockState, apply func(*operator.Desk, context.Context, operator.Block) error) error {
+func (c *blockCommand) change(ctx context.Context, in *invocation, state blockState, apply func(*operator.Desk, operator.Block) error) error {
 	b, err := notation.Block(state.Kind, state.Subject)
 	if err != nil {
 		return explain(err)
 	}
 	b.Reason, b.Until = state.Reason, state.Until
-	if err := in.operate(ctx, func(desk *operator.Desk) error { return apply(desk.As(c.actor()), ctx, b) }); err != nil {
+	if err := in.operate(ctx, func(desk *operator.Desk) error { return apply(desk.As(c.actor()), b) }); err != nil {
 		return err
 	}
 	if c.JSON {

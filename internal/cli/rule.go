@@ -3,28 +3,38 @@ package cli
 import (
 	"errors"
 	"time"
+
+	"github.com/writegate/writegate/internal/notation"
 )
 
 // terms are the flags that maintenance and blocks share.
 type terms struct {
-	Reason string         `required:"" help:"Shown to the callers who are refused."`
-	For    *time.Duration `placeholder:"DURATION" help:"End by itself after this long, such as 30m or 24h."`
+	Reason string `required:"" help:"Shown to the callers who are refused."`
+	ending `embed:""`
 }
 
-func (t terms) Validate() error {
-	if t.For != nil && *t.For <= 0 {
-		return errors.New("--for must be a positive time, such as 30m")
+type ending struct {
+	For *string `placeholder:"DURATION" help:"End by itself after this long, such as 30m or 2d, at a time in UTC, or never."`
+}
+
+func (e ending) Validate() error {
+	// An empty one is a script's unset variable, and must not mean "never".
+	if e.For != nil {
+		if _, err := notation.End(*e.For, time.Now()); err != nil || *e.For == "" {
+			return errors.New("--for must be a positive time, such as 30m or 2d")
+		}
 	}
 	return nil
 }
 
-func (t terms) state() ruleState {
-	state := ruleState{On: true, Reason: t.Reason}
-	if t.For != nil {
-		state.Until = time.Now().Add(*t.For).UTC()
+func (e ending) until() (until time.Time) {
+	if e.For != nil {
+		until, _ = notation.End(*e.For, time.Now()) // Validate has read it.
 	}
-	return state
+	return until
 }
+
+func (t terms) state() ruleState { return ruleState{true, t.Reason, t.until()} }
 
 type ruleState struct {
 	On     bool      `json:"on"`

@@ -10,6 +10,7 @@ import (
 
 	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/notation"
+	"github.com/writegate/writegate/internal/store"
 	"github.com/writegate/writegate/operator"
 )
 
@@ -80,7 +81,7 @@ func printTurn(in *invocation, t operator.TurnDetail) error {
 	if err := printTable(in.stdout, turnHeader, []operator.Turn{t.Turn}, turnCells); err != nil {
 		return err
 	}
-	printf(in.stdout, "\nInput:  %s\nResult: %s\n", cell(string(t.Input)), cell(string(t.Result)))
+	printf(in.stdout, "\nInput:  %s\nResult: %s\n", cell(notation.JSON(t.Input)), cell(notation.JSON(t.Result)))
 	for _, fact := range [][2]string{{"Aborting", string(t.Aborting)}, {"Cause", t.Cause}, {"Conversation", t.Conversation}, {"Parent", t.Parent}} {
 		if fact[1] != "" {
 			printf(in.stdout, "%s: %s\n", fact[0], cell(fact[1]))
@@ -92,7 +93,7 @@ func printTurn(in *invocation, t operator.TurnDetail) error {
 	printf(in.stdout, "\n")
 	var lines [][]string
 	for _, s := range t.Steps {
-		lines = append(lines, []string{s.Name, s.Kind, s.State, timeCell(s.At), s.Key, s.Error + string(s.Result)})
+		lines = append(lines, []string{s.Name, s.Kind, s.State, timeCell(s.At), s.Key, s.Error + notation.JSON(s.Result)})
 		for _, a := range s.Attempts {
 			lines = append(lines, []string{"  attempt " + strconv.Itoa(a.Number), "", a.Outcome, timeCell(a.At), "", a.Error})
 		}
@@ -105,10 +106,17 @@ func printTurn(in *invocation, t operator.TurnDetail) error {
 		defer printf(in.stderr, "Add --step with one of %q.\n", t.Doubts)
 	}
 	if len(t.Doubts) > 0 {
+		// The number keeps a line that is run again from deciding about a later attempt.
+		target := t.ID + " --attempt N"
+		for _, s := range t.Steps {
+			if len(t.Doubts) == 1 && s.Name == t.Doubts[0] {
+				target = fmt.Sprint(t.ID, " --attempt ", len(s.Attempts))
+			}
+		}
 		defer printf(in.stderr, "\nLook for the effect at its receiver, then run one of:\n"+
 			"  writegate turns resolve sent %[1]s    # if it did not arrive after all, it is lost\n"+
 			"  writegate turns resolve resend %[1]s  # if it did arrive, the receiver may get it twice\n"+
-			"  writegate turns resolve skip %[1]s    # go on without it\n", t.ID)
+			"  writegate turns resolve skip %[1]s    # go on without it\n", target)
 	}
 	return printTable(in.stdout, "STEP KIND STATE TIME KEY DETAIL", lines, func(line []string) []string { return line })
 }
@@ -152,6 +160,8 @@ func turnError(id string, err error) error {
 	switch {
 	case errors.Is(err, writegate.CodeNotFound):
 		return fmt.Errorf("no turn with the id %q matches", id)
+	case errors.Is(err, store.ErrOutdated):
+		return fmt.Errorf("that is not the latest attempt of turn %q; see `writegate turns show`", id)
 	case errors.Is(err, writegate.ErrTurnState):
 		return fmt.Errorf("the state of turn %q does not allow this; see `writegate turns show`", id)
 	}
@@ -186,9 +196,10 @@ type turnsResolve struct {
 	How         string `arg:"" enum:"sent,resend,skip" help:"sent: it arrived. resend: send it again, at the risk of a duplicate. skip: go on without it."`
 	turnTargets `embed:""`
 	Step        string `help:"Only this effect, if the turn or a branch has stopped at it, such as 'tools[2]/call'."`
+	Attempt     int    `placeholder:"N" help:"Only if this is still the effect's latest attempt."`
 	Result      string `placeholder:"JSON" help:"With sent: what the send would have returned."`
 }
 
 func (c *turnsResolve) Run(ctx context.Context, in *invocation, parent *turnsCommand) error {
-	return c.change(ctx, in, parent.format, operator.TurnChange{Do: operator.TurnOp(c.How), Step: c.Step, Result: json.RawMessage(c.Result)})
+	return c.change(ctx, in, parent.format, operator.TurnChange{Do: operator.TurnOp(c.How), Step: c.Step, Attempt: c.Attempt, Result: json.RawMessage(c.Result)})
 }

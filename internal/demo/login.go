@@ -42,6 +42,7 @@ func (a *App) mountLogout() error {
 		Name:              "session.logout",
 		Scope:             writegate.NoTenant,
 		DuringMaintenance: true,
+		WhileBlocked:      true,
 		Authorize:         writegate.Anyone[struct{}],
 		Transaction:       writegate.Transaction[struct{}, struct{}]{None: true},
 		Execute: func(ctx context.Context, c *writegate.Call, _ struct{}) (struct{}, error) {

@@ -37,6 +37,7 @@ type Audit struct {
 // AuditFilter selects audit rows. An empty field matches all.
 type AuditFilter struct {
 	Tenant, Action, ResourceType, ResourceID, Outcome, RequestID string
+	Code                                                         string
 	Actor                                                        Actor
 	// Since is inclusive, and Until exclusive.
 	Since, Until time.Time

@@ -25,6 +25,11 @@ type Identities interface {
 
 	SetRule(ctx context.Context, r Rule) error
 	ClearRule(ctx context.Context, kind RuleKind, subject string) error
+	// FindRule returns the rule in force on a subject, or nil. It needs the owner.
+	FindRule(ctx context.Context, kind RuleKind, subject string) (*Rule, error)
+	// ReplaceRule puts next in the place of found, and reports false if FindRule would no
+	// longer return that. One of them may be nil.
+	ReplaceRule(ctx context.Context, found, next *Rule) (bool, error)
 	// ListBlocks returns the blocks in force behind after, by kind and subject.
 	ListBlocks(ctx context.Context, after Rule, limit int) ([]Rule, error)
 }
@@ -131,6 +136,14 @@ type Rule struct {
 	// Until is zero for a rule without an end.
 	Until       time.Time `json:"until"`
 	AllowOwners bool      `json:"allow_owners"`
+}
+
+// SameRule reports whether two rules on one subject have the same terms, or both are nil.
+func SameRule(a, b *Rule) bool {
+	if a == nil || b == nil {
+		return a == b
+	}
+	return a.Reason == b.Reason && a.Until.Equal(b.Until) && a.AllowOwners == b.AllowOwners
 }
 
 // System is the actor of what the application does outside actions.

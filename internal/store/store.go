@@ -49,6 +49,7 @@ type Store interface {
 	Admissions
 	Transactions
 	AuditLog
+	Activities
 	Turns
 	Schedules
 	Events

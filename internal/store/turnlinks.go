@@ -40,6 +40,8 @@ type TurnLinks interface {
 	// If its number is take, it becomes the step's result. If there is none, the step is
 	// saved as it is given, and the number is 0.
 	ReceiveMessage(ctx context.Context, r StepRecord, take int64) (Message, error)
+	// ListUnread returns when the messages came that wait for this turn, oldest first.
+	ListUnread(ctx context.Context, t Turn) ([]time.Time, error)
 
 	// SpawnTurn saves a step and starts a child, or refuses with ErrTurnState.
 	SpawnTurn(ctx context.Context, r StepRecord, child NewTurn) error

@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -16,6 +17,7 @@ var (
 	ErrNoTurn    = errors.New("there is no such turn")
 	ErrTurnState = errors.New("the turn's state does not allow this")
 	ErrStale     = errors.New("the step was settled by someone else")
+	ErrOutdated  = fmt.Errorf("%w: that is not the effect's latest attempt", ErrTurnState)
 )
 
 // MaxSteps bounds the steps of one turn, and MaxResults the bytes of their
@@ -272,13 +274,17 @@ type TurnChange struct {
 	Step string
 	// Result is JSON, or empty, for OpSent.
 	Result string
-	Audit  Audit
+	// Attempt, if set, must be the number of Step's latest attempt, or the change fails with ErrOutdated.
+	Attempt int
+	Audit   Audit
 }
 
 // TurnFilter selects turns. An empty field selects all; for Tenant that needs the owner.
 type TurnFilter struct {
 	Tenant, ID, Name string
 	States           []string
+	// Parent selects a turn's children, and needs Tenant.
+	Parent string
 }
 
 // StateList returns the states as SQL literals, which let a planner use a partial

@@ -79,6 +79,8 @@ type Order struct {
 	Op, Step, Result, Note string
 	By                     store.Actor
 	RequestID              string
+	// Attempt is as in store.TurnChange.
+	Attempt int
 	// Insist has the cancel of an aborting turn give up what that turn is waiting for.
 	Insist bool
 }
@@ -124,10 +126,11 @@ func (e *Engine) changeOf(ctx context.Context, t store.Turn, o Order) (store.Tur
 		From     string `json:"from,omitempty"`
 		Aborting string `json:"aborting,omitempty"`
 		Step     string `json:"step,omitempty"`
+		Attempt  int    `json:"attempt,omitempty"`
 		Note     string `json:"note,omitempty"`
-	}{t.Name, t.State, t.Ending.State, store.Readable(step), o.Note})
+	}{t.Name, t.State, t.Ending.State, store.Readable(step), o.Attempt, o.Note})
 	return store.TurnChange{
-		Tenant: t.Tenant, Turn: t.ID, Op: o.Op, Step: step, Result: o.Result,
+		Tenant: t.Tenant, Turn: t.ID, Op: o.Op, Step: step, Result: o.Result, Attempt: o.Attempt,
 		Audit: store.Audit{
 			RequestID: o.RequestID, Action: "writegate.turn." + o.Op, Actor: o.By,
 			ResourceType: "turn", ResourceID: t.ID, Outcome: "committed", Changes: string(changes),

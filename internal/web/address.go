@@ -1,6 +1,7 @@
 package web
 
 import (
+	"net/http"
 	"net/netip"
 	"slices"
 	"strings"
@@ -57,4 +58,9 @@ func Subscriber(addr netip.Addr) string {
 		return addr.String()
 	}
 	return ""
+}
+
+// AddressOf returns a request's client, as blocks and audit rows see it.
+func AddressOf(r *http.Request, trusted []netip.Prefix) netip.Addr {
+	return PlainAddress(ClientAddress(ParseAddress(r.RemoteAddr), r.Header.Values("X-Forwarded-For"), trusted))
 }

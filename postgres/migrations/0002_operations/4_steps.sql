@@ -225,12 +225,17 @@ BEGIN
 END $$;
 
 -- change_stops is change_turn that also knows the turn's stops.
-CREATE FUNCTION @schema@.change_stops(p_tenant text, p_turn uuid, p_op text, p_step text, p_result text, p_audit text[]) RETURNS text
+CREATE FUNCTION @schema@.change_stops(p_tenant text, p_turn uuid, p_op text, p_step text, p_result text, p_audit text[], p_attempt bigint) RETURNS text
 LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 DECLARE
 	t record := @schema@.lock_turn(p_tenant, p_turn, p_op IN ('free', 'abandon'));
 	stop @schema@.turn_stops;
 BEGIN
+	IF t.state IS NOT NULL AND p_attempt <> 0 AND p_attempt IS DISTINCT FROM (
+		SELECT max(number) FROM @schema@.turn_attempts WHERE turn = p_turn AND tenant = p_tenant AND step = p_step)
+	THEN
+		RETURN 'outdated';
+	END IF;
 	SELECT * INTO stop FROM @schema@.turn_stops
 	WHERE turn = p_turn AND tenant = p_tenant AND step = p_step AND t.state NOT IN ('done', 'failed', 'cancelled');
 	IF p_op = 'sent' AND stop.unread AND t.state <> 'running' THEN
