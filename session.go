@@ -1,6 +1,7 @@
 package writegate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -72,6 +73,7 @@ func (c *Call) Login(ctx context.Context, actor Actor) (Session, error) {
 	if err != nil {
 		return s, err
 	}
+	s.CSRFToken = c.gate.sessions.CSRFToken(c.csrfSubject(s.ID))
 	c.progress.note(func(p *progress) { p.report.Meta.Cookie, p.report.Meta.CSRFToken = s.Cookie, s.CSRFToken })
 	c.progress.login.Store(&actor)
 	// The new cookie replaces the old one, whose session nobody could end any more.
@@ -108,9 +110,10 @@ func (g *Gate) cookieName() string {
 }
 
 func (g *Gate) sessionCookie(token string, life time.Duration) *http.Cookie {
+	sameSite := cmp.Or(g.config.Browser.SameSite, http.SameSiteLaxMode)
 	return &http.Cookie{
 		Name: g.cookieName(), Value: token, Path: "/", MaxAge: int((life + time.Second - 1) / time.Second),
-		HttpOnly: true, Secure: g.config.Environment == Production, SameSite: http.SameSiteLaxMode,
+		HttpOnly: true, Secure: g.config.Environment == Production || sameSite == http.SameSiteNoneMode, SameSite: sameSite,
 	}
 }
 

@@ -75,7 +75,7 @@ func (s *pgStore) CountAudit(ctx context.Context, now time.Time) error {
 		return err
 	}
 	if counted == 0 { // The log may go back much further than the spans.
-		first, err := s.SeekAudit(ctx, earliest.Add(-time.Minute))
+		first, err := s.SeekAudit(ctx, "", earliest.Add(-time.Minute))
 		if err == nil {
 			err = s.exec(ctx, s.owner, `UPDATE @schema@.activity_position SET counted = $1::bigint WHERE counted = 0`, min(first-1, newest))
 		}

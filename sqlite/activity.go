@@ -35,7 +35,7 @@ func (s *sqliteStore) CountAudit(ctx context.Context, now time.Time) error {
 		return err
 	})
 	if err == nil && counted == 0 && newest > 0 { // The log may go back much further than the spans.
-		first, err = s.SeekAudit(ctx, earliest.Add(-time.Minute))
+		first, err = s.SeekAudit(ctx, "", earliest.Add(-time.Minute))
 	}
 	for err == nil && counted < newest {
 		err = s.bookkeep(ctx, func(c *conn) error {
