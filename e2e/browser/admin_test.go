@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/chromedp/chromedp/kb"
 
@@ -140,4 +141,60 @@ func TestMarkupStaysTextOnTheOperatorPage(t *testing.T) {
 		tab.Go(page + path)
 		testkit.Equal(t, "elements from markup on "+path, tab.Count("img"), 0)
 	}
+}
+
+func TestChartsLeadToTheirRowsAndTenants(t *testing.T) {
+	site := testkit.SQLite(t)
+	admintest.FillAudit(t, site, 2500, 12, 7*24*time.Hour)
+	admintest.FillAudit(t, site, 1500, 12, 50*time.Minute)
+	h := admintest.NewHost(t, site)
+	admintest.Schedule(t, site, "tenant-0", "ada")
+	id := h.Conversation(t, "tenant-0")
+	tab, page := browser.Open(t, h.URL+"/enter?user=owner"), h.URL+admintest.Prefix+"/"
+	tab.Screenshots("admin-charts")
+	tab.Follow(`#activity nav a[href*="1w"]`)
+	tab.Click("#refusals summary")
+	tab.WaitText("#refusals table", "forbidden")
+	tab.Click("#refusals summary")
+	tab.Screenshots("admin-charts-week")
+	tab.Follow("#failures svg a:last-of-type rect")
+	tab.WaitText("#rows", "failed")
+
+	tab.Follow(`.tabs a[href="tenant"]`)
+	tab.Screenshots("admin-tenants")
+	tab.Follow("#busiest-tenants a")
+	tab.WaitText("h1", "tenant-0")
+	tab.WaitText("#schedules", "digest")
+	tab.Fill("#tenant-block-reason", "Unpaid since March")
+	tab.Follow("#block")
+	tab.WaitText("[role=status]", "The tenant tenant-0 is blocked")
+	tab.Screenshots("admin-tenant")
+	tab.Reload()
+	testkit.Equal(t, "notices after a reload", tab.Count("[role=status]"), 0)
+	tab.Follow(`#turns a[href$="` + id + `"]`)
+	tab.WaitText("#steps", "still unread")
+	tab.Screenshots("admin-timeline")
+	tab.Go(page + "schedules")
+	tab.Screenshots("admin-schedules")
+}
+
+func TestAnOwnerIsWarnedOfALockOutAndCanLogOut(t *testing.T) {
+	_, tab, page := operate(t)
+	tab.Go(page + "blocks?utm_source=mail")
+	tab.WaitText("#account", "user:owner")
+	browser.Eval[string](tab, `document.querySelector("#blocks-add-kind").value = "network"`)
+	tab.Fill("#blocks-add-subject", "127.0.0.0/8")
+	tab.Fill("#blocks-add-reason", "A flood")
+	for _, status := range []string{"409", "403", "401"} {
+		tab.Expect("status of " + status)
+	}
+	tab.Follow("#block")
+	tab.WaitText("[role=alert]", "would lock you out")
+	tab.Screenshots("admin-own-network")
+	tab.Click("#blocks-add-lock_me_out")
+	tab.Follow("#block")
+	tab.WaitText("h1", "You are blocked")
+	tab.Screenshots("admin-blocked")
+	tab.Follow("#logout")
+	tab.WaitText("[role=status]", "You are logged out")
 }

@@ -109,3 +109,20 @@ func TestPsqlAppliesThePrintedMigrations(t *testing.T) {
 	site.Run(t, "audit").Want(t, 0)
 	site.Start(t).Login(t, "ada").CreateGuild(t)
 }
+
+func TestTheCommandEditsMaintenanceAndSaysWhenNothingChanged(t *testing.T) {
+	demotest.EachStore(t, func(t *testing.T, site *demotest.Site) {
+		site.Run(t, "migrate").Want(t, 0)
+		type state struct {
+			Reason, Until string
+			AllowOwners   bool `json:"allow_owners"`
+		}
+		site.Run(t, "maintenance", "off").Want(t, 0, "nothing was changed")
+		site.Run(t, "block", "remove", "user", "ada").Want(t, 0, "nothing was changed")
+		site.Run(t, "maintenance", "edit", "--reason", "x").Want(t, 1, "maintenance is off")
+		site.Run(t, "maintenance", "on", "--reason", "upgrade", "--for", "2100-01-01", "--allow-owners").Want(t, 0)
+		same(t, "edited", decoded[state](t, site.Run(t, "maintenance", "edit", "--reason", "a<b", "--json")), state{"a<b", "2100-01-01T00:00:00Z", true})
+		same(t, "opened", decoded[state](t, site.Run(t, "maintenance", "edit", "--for", "never", "--no-allow-owners", "--json")), state{Reason: "a<b"})
+		site.Run(t, "audit", "--since", "2d").Want(t, 0, `"a<b"`)
+	})
+}

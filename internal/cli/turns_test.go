@@ -32,7 +32,8 @@ func TestTurnsAreShownAndChanged(t *testing.T) {
 
 		listed := decoded[struct{ Turns []operator.Turn }](t, site.Run(t, "turns", "--state", "in_doubt", "--tenant", "acme", "--json"))
 		same(t, "listed", len(listed.Turns) == 1 && listed.Turns[0].ID == sent, true)
-		site.Run(t, "turns", "show", sent).Want(t, 0, "attempt 1", "unknown", "resolve resend "+sent)
+		site.Run(t, "turns", "show", sent).Want(t, 0, "attempt 1", "unknown", "resolve resend "+sent+" --attempt 1")
+		site.Run(t, "turns", "resolve", "resend", sent, "--attempt", "2").Want(t, 1, "not the latest attempt")
 		for _, args := range [][]string{{"turns"}, {"turns", "show", retried}, {"turns", "show", retried, "--json"}, {"audit"}, {"audit", "--json"}} {
 			out := site.Run(t, args...).Want(t, 0, `\u`).Stdout
 			same(t, "raw controls", strings.ContainsFunc(out, func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }), false)
