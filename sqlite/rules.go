@@ -71,12 +71,17 @@ func callerRules(c *conn, actor store.Actor, address netip.Addr) ([]store.Rule, 
 	return findRules(c, query, actor.Subject(), addressKey(address.Unmap()))
 }
 
+// tenantBlock puts a block before a freeze, which invites a retry.
 func tenantBlock(c *conn, tenant string) (*store.Rule, error) {
-	return findRule(c, store.TenantBlock, tenant)
+	return firstRule(c, `kind in ('tenant', 'frozen') and subject = ?2 order by kind desc`, tenant)
 }
 
 func findRule(c *conn, kind store.RuleKind, subject string) (*store.Rule, error) {
-	rules, err := findRules(c, selectRules+`kind = ?2 and subject = ?3`, kind, subject)
+	return firstRule(c, `kind = ?2 and subject = ?3`, kind, subject)
+}
+
+func firstRule(c *conn, where string, args ...any) (*store.Rule, error) {
+	rules, err := findRules(c, selectRules+where, args...)
 	if err != nil || len(rules) == 0 {
 		return nil, err
 	}
