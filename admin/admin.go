@@ -141,6 +141,8 @@ func explain(err error) error {
 			Code: "owner_role_missing", Status: http.StatusNotImplemented, Cause: err,
 			Message: "This needs PostgreSQL's owner role, and this process was started without it.",
 		}
+	case errors.Is(err, operator.ErrTenantErasing):
+		return &writegate.Error{Code: "tenant_erasing", Status: http.StatusConflict, Cause: err, Message: "The tenant is half erased. Only erasing it again can go on."}
 	case errors.Is(err, store.ErrOutdated):
 		return &writegate.Error{
 			Code: "turn_state", Status: http.StatusConflict, Cause: err,

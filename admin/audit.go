@@ -50,7 +50,8 @@ func (s *server) actionNames() (names []string) {
 		}
 	}
 	for own := range strings.FieldsSeq(`admin.logout discord.login events.discard events.remove_sink events.retry login policy.clear policy.set
-		schedule.remove sessions.end turn.cancel turn.proceed turn.resend turn.retry turn.sent turn.skip`) {
+		schedule.remove sessions.end tenant.erase tenant.export tenant.freeze tenant.import tenant.thaw
+		turn.cancel turn.proceed turn.resend turn.retry turn.sent turn.skip`) {
 		names = append(names, "writegate."+own)
 	}
 	return names

@@ -21,7 +21,7 @@ var (
 	reads = []string{"overview", "maintenance", "blocks", "sessions", "audit", "turns", "turn", "events", "schedules", "tenant"}
 	edits = []string{
 		"maintenance.start", "maintenance.end", "blocks.add", "blocks.remove", "sessions.end", "turn.change", "turns.change", "events.change",
-		"schedules.remove", "tenant.block", "tenant.unblock",
+		"schedules.remove", "tenant.block", "tenant.unblock", "tenant.erase",
 	}
 )
 

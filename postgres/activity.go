@@ -74,10 +74,11 @@ func (s *pgStore) CountAudit(ctx context.Context, now time.Time) error {
 	if err := s.awaitAuditWriters(ctx); err != nil {
 		return err
 	}
-	if counted == 0 { // The log may go back much further than the spans.
+	if counted == 0 { // The log may go back much further than the spans. An import puts its rows out of order.
 		first, err := s.SeekAudit(ctx, "", earliest.Add(-time.Minute))
 		if err == nil {
-			err = s.exec(ctx, s.owner, `UPDATE @schema@.activity_position SET counted = $1::bigint WHERE counted = 0`, min(first-1, newest))
+			err = s.exec(ctx, s.owner, `UPDATE @schema@.activity_position SET counted = $1::bigint
+				WHERE counted = 0 AND NOT EXISTS (SELECT FROM @schema@.audit_imports)`, min(first-1, newest))
 		}
 		if err != nil {
 			return err
@@ -95,6 +96,12 @@ func (s *pgStore) changeActivity(ctx context.Context, query string, args ...any)
 		})
 	}
 	return err
+}
+
+// queueEraseActivity deletes the sums that were added while a tenant's audit rows were being erased.
+func (s *pgStore) queueEraseActivity(b *pgx.Batch, tenant string) {
+	b.Queue(s.sql(lockActivitySQL))
+	b.Queue(s.sql(`WITH totals AS (DELETE FROM @schema@.activity_totals WHERE tenant = $1::text) DELETE FROM @schema@.activity WHERE tenant = $1::text`), tenant)
 }
 
 const auditWritersSQL = `

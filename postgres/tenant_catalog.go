@@ -12,7 +12,9 @@ import (
 )
 
 // stayingTables are the gate's tables whose rows are erased with their tenant, but do not move.
-var stayingTables = []string{"audit_imports", "heartbeats", "leases", "live_events", "rate_buckets", "revisions", "service_ticks", "turn_arrivals", "turn_slow_steps"}
+var stayingTables = []string{
+	"activity", "activity_totals", "audit_imports", "heartbeats", "leases", "live_events", "rate_buckets", "revisions", "service_ticks", "turn_arrivals", "turn_slow_steps",
+}
 
 // relationSQL names the table c in a query: a partitioned one with its partitions, and any other without its children.
 const relationSQL = `concat(CASE c.relkind WHEN 'r' THEN 'ONLY ' END, c.oid::regclass)`

@@ -164,6 +164,7 @@ func (s *pgStore) FinishErasing(ctx context.Context, tenant string, then store.T
 	return s.durably(ctx, s.owner, func(b *pgx.Batch) {
 		b.Queue(mustFlush)
 		b.Queue(s.sql(requireErasingSQL), tenant)
+		s.queueEraseActivity(b, tenant)
 		b.Queue(s.sql(`DELETE FROM @schema@.rules WHERE kind = 'tenant' AND subject = $1::text`), tenant)
 		b.Queue(s.sql(setTenantStateSQL), tenant, []string{string(store.Erasing)}, string(then), auditFields(nil))
 		s.queueSkipTicks(b, 0)

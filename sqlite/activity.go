@@ -34,14 +34,14 @@ func (s *sqliteStore) CountAudit(ctx context.Context, now time.Time) error {
 		_, err := c.get(`select counted, (select coalesce(max(id), 0) from writegate_audit) from writegate_activity_position`, nil, &counted, &newest)
 		return err
 	})
-	if err == nil && counted == 0 && newest > 0 { // The log may go back much further than the spans.
+	if err == nil && counted == 0 && newest > 0 { // The log may go back much further than the spans. An import puts its rows out of order.
 		first, err = s.SeekAudit(ctx, "", earliest.Add(-time.Minute))
 	}
 	for err == nil && counted < newest {
 		err = s.bookkeep(ctx, func(c *conn) error {
 			args := []any{asJSON(steps), asJSON(since), sweepBatch}
 			if err := cmp.Or(
-				c.exec(`update writegate_activity_position set counted = max(counted, ?)`, first-1),
+				c.exec(`update writegate_activity_position set counted = max(counted, ?) where not exists (select 1 from writegate_audit_imports)`, first-1),
 				c.exec(withFresh+`insert into writegate_activity select * from fresh
 					union all select step, start, '', action, outcome, code, sum(n) from fresh where true group by 1, 2, 4, 5, 6`+addCount, args...),
 				c.exec(withFresh+`insert into writegate_activity_totals select step, tenant, n from fresh where true`+addCount, args...),
@@ -76,6 +76,11 @@ func (s *sqliteStore) dropActivity(ctx context.Context, step, since int64) (err 
 		})
 	}
 	return err
+}
+
+// eraseActivity deletes the sums that were added while a tenant's audit rows were being erased.
+func eraseActivity(c *conn, tenant string) error {
+	return cmp.Or(c.exec(`delete from writegate_activity where tenant = ?`, tenant), c.exec(`delete from writegate_activity_totals where tenant = ?`, tenant))
 }
 
 // These take the step, the span's start, a tenant or a limit, and store.MaxUncounted.

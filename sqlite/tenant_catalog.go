@@ -13,7 +13,7 @@ const gatePrefix = "writegate_"
 
 // stayingTables are the gate's tables in the data file whose rows are erased with their
 // tenant, but do not move. So are all those in the control file.
-var stayingTables = []string{"audit_imports", "service_ticks"}
+var stayingTables = []string{"activity", "activity_totals", "audit_imports", "service_ticks"}
 
 func quote(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }
 

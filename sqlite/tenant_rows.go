@@ -227,6 +227,6 @@ func (s *sqliteStore) FinishErasing(ctx context.Context, tenant string, then sto
 		}); err != nil {
 			return err
 		}
-		return cmp.Or(skipTicks(c, 0), s.putState(ctx, c, tenant, then))
+		return cmp.Or(eraseActivity(c, tenant), skipTicks(c, 0), s.putState(ctx, c, tenant, then))
 	})
 }

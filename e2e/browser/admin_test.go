@@ -129,6 +129,9 @@ func TestMarkupStaysTextOnTheOperatorPage(t *testing.T) {
 				form.querySelector("button").classList.add("go");
 				return [...form.querySelectorAll("input:not([type])")].map(i => i.id);
 			})()`)
+			if ids[0] == "tenant-erase-confirm" {
+				continue // The markup is the tenant's name.
+			}
 			for _, id := range ids {
 				tab.Fill("#"+id, markup)
 			}
@@ -176,6 +179,10 @@ func TestChartsLeadToTheirRowsAndTenants(t *testing.T) {
 	tab.Screenshots("admin-timeline")
 	tab.Go(page + "schedules")
 	tab.Screenshots("admin-schedules")
+	tab.Follow(`#schedules a[href^="tenant"]`)
+	tab.Fill("#tenant-erase-confirm", "tenant-0")
+	tab.Follow("#erase")
+	tab.WaitText("[role=status]", "Erased the tenant tenant-0")
 }
 
 func TestAnOwnerIsWarnedOfALockOutAndCanLogOut(t *testing.T) {
