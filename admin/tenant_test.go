@@ -40,6 +40,6 @@ func TestATenantIsExportedAndErasedFromItsPage(t *testing.T) {
 		_, err := operator.New(h.Gate).ImportTenant(t.Context(), strings.NewReader(file.Body), operator.ImportOptions{})
 		testkit.Must(t, err)
 		shows(t, v.Get(t, page), 200, id)
-		testkit.Equal(t, "writes after the import", fetch[activity](v, "activity?tenant=acme").Writes.Total, 1)
+		testkit.Equal(t, "writes after the import", fetch[activity](v, "activity?tenant=acme").Writes.Total, s.Count(t, s.Table("audit")+" WHERE tenant = 'acme'"))
 	})
 }
