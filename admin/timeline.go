@@ -54,7 +54,9 @@ func timeline(t operator.TurnDetail) []moment {
 	return all
 }
 
-// place fits the moments between start and the end of the last. An instant gets the least width that shows.
+// place fits the moments between start and the end of the last that has ended. A step that is
+// still open runs to the edge, or a long wait would squeeze all the others. An instant gets
+// the least width that shows.
 func place(all []moment, start time.Time) {
 	const least = 1.5
 	life := time.Millisecond
@@ -63,11 +65,15 @@ func place(all []moment, start time.Time) {
 		if m.After = max(m.At.Sub(start), 0); m.end.After(m.At) {
 			m.Took = m.end.Sub(m.At)
 		}
-		life = max(life, m.After+m.Took)
+		if m.Step != nil && m.Step.SettledAt.IsZero() {
+			life = max(life, m.After+m.After/4)
+		} else {
+			life = max(life, m.After+m.Took)
+		}
 	}
 	for i := range all {
 		m := &all[i]
-		m.Size = max(percent(m.Took, life), least)
+		m.Size = max(percent(min(m.Took, life-m.After), life), least)
 		m.Offset = min(percent(m.After, life), 100-m.Size)
 	}
 }
