@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -204,6 +205,9 @@ func TestQueuesAndFamiliesOfTurnsGoOnAfterAMove(t *testing.T) {
 		testkit.Must(t, erase(t, source.desk, acme))
 		for _, table := range gateTables(t, from) {
 			if _, shared := sharedTables[table]; !shared && table != "audit" {
+				if strings.HasPrefix(table, "activity") {
+					table += ` WHERE tenant = 'acme'` // The sums over all tenants stay.
+				}
 				testkit.Equal(t, "rows of "+table, from.Count(t, from.Table(table)), 0)
 			}
 		}

@@ -22,12 +22,13 @@ var (
 		"heartbeats": "of running calls", "reservations": "of running calls", "revisions": "only a lock", "leases": "the header has the highest token",
 		"live_events": "read within moments or never", "service_ticks": "only the service has any", "turn_arrivals": "a trigger fills it",
 		"turn_slow_steps": "of running turns", "frozen": "each side has its own state",
+		"activity": "counted anew from the audit rows", "activity_totals": "counted anew from the audit rows",
 	}
 	sharedTables = map[string]string{
 		"fence": "raised", "token_floor": "raised", "relay": "raised", "rules": "the header has the tenant's block",
 		"sessions": "a user's", "vault": "a user's", "ticks": "hashes", "live_ticks": "hashes", "sinks": "the service's", "schedulers": "the nodes'",
 		"schedule_clock": "the database's", "migrations": "the schema's", "grants": "the schema's", "tenant_tables": "the schema's",
-		"limited_roles": "the schema's", "restricted_names": "the schema's", "restricted_roles": "the schema's",
+		"limited_roles": "the schema's", "restricted_names": "the schema's", "restricted_roles": "the schema's", "activity_position": "the database's",
 	}
 )
 
