@@ -1,9 +1,11 @@
 package browser_test
 
 import (
+	"net/url"
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/chromedp/chromedp/kb"
 
@@ -37,7 +39,7 @@ func TestAnOwnerResolvesADoubt(t *testing.T) {
 	tab.Fill("#turn-change-note", "Not in the mail log.")
 	tab.Screenshots("admin-doubt")
 	tab.Press(kb.Enter)
-	tab.WaitText("[role=status]", "Done")
+	tab.WaitText("[role=status]", "Sending again: “mail the customer”.")
 	h.Await(t, id, "done")
 	tab.Reload()
 	testkit.Equal(t, "sends", h.Sends("2041"), 2)
@@ -112,7 +114,7 @@ func TestMarkupStaysTextOnTheOperatorPage(t *testing.T) {
 	testkit.Must(t, operator.New(h.Gate).As(writegate.User(markup)).StartMaintenance(t.Context(), operator.Maintenance{Reason: markup}))
 	testkit.Must(t, operator.New(h.Gate).Block(t.Context(), operator.Block{Actor: writegate.User(markup), Reason: markup + strings.Repeat("w", 900)}))
 	tab.Expect("status of 400")
-	for _, path := range []string{"", "turns", "turns?state=in_doubt", "turn?id=" + id, "events", "audit", "blocks", "maintenance", "sessions"} {
+	for _, path := range []string{"", "turns", "turns?state=in_doubt", "turn?id=" + id, "events", "audit", "blocks", "maintenance", "sessions", "tenant?tenant=" + url.QueryEscape(markup)} {
 		tab.Go(page + path)
 		if path != "sessions" {
 			tab.WaitText("main", markup)
@@ -127,6 +129,9 @@ func TestMarkupStaysTextOnTheOperatorPage(t *testing.T) {
 				form.querySelector("button").classList.add("go");
 				return [...form.querySelectorAll("input:not([type])")].map(i => i.id);
 			})()`)
+			if ids[0] == "tenant-erase-confirm" {
+				continue // The markup is the tenant's name.
+			}
 			for _, id := range ids {
 				tab.Fill("#"+id, markup)
 			}
@@ -139,4 +144,64 @@ func TestMarkupStaysTextOnTheOperatorPage(t *testing.T) {
 		tab.Go(page + path)
 		testkit.Equal(t, "elements from markup on "+path, tab.Count("img"), 0)
 	}
+}
+
+func TestChartsLeadToTheirRowsAndTenants(t *testing.T) {
+	site := testkit.SQLite(t)
+	admintest.FillAudit(t, site, 2500, 12, 7*24*time.Hour)
+	admintest.FillAudit(t, site, 1500, 12, 50*time.Minute)
+	h := admintest.NewHost(t, site)
+	admintest.Schedule(t, site, "tenant-0", "ada")
+	id := h.Conversation(t, "tenant-0")
+	tab, page := browser.Open(t, h.URL+"/enter?user=owner"), h.URL+admintest.Prefix+"/"
+	tab.Screenshots("admin-charts")
+	tab.Follow(`#activity nav a[href*="1w"]`)
+	tab.Click("#refusals summary")
+	tab.WaitText("#refusals table", "forbidden")
+	tab.Click("#refusals summary")
+	tab.Screenshots("admin-charts-week")
+	tab.Follow("#failures svg a:last-of-type rect")
+	tab.WaitText("#rows", "failed")
+
+	tab.Follow(`.tabs a[href="tenant"]`)
+	tab.Screenshots("admin-tenants")
+	tab.Follow("#busiest-tenants a")
+	tab.WaitText("h1", "tenant-0")
+	tab.WaitText("#schedules", "digest")
+	tab.Fill("#tenant-block-reason", "Unpaid since March")
+	tab.Follow("#block")
+	tab.WaitText("[role=status]", "The tenant tenant-0 is blocked")
+	tab.Screenshots("admin-tenant")
+	tab.Reload()
+	testkit.Equal(t, "notices after a reload", tab.Count("[role=status]"), 0)
+	tab.Follow(`#turns a[href$="` + id + `"]`)
+	tab.WaitText("#steps", "still unread")
+	tab.Screenshots("admin-timeline")
+	tab.Go(page + "schedules")
+	tab.Screenshots("admin-schedules")
+	tab.Follow(`#schedules a[href^="tenant"]`)
+	tab.Fill("#tenant-erase-confirm", "tenant-0")
+	tab.Follow("#erase")
+	tab.WaitText("[role=status]", "Erased the tenant tenant-0")
+}
+
+func TestAnOwnerIsWarnedOfALockOutAndCanLogOut(t *testing.T) {
+	_, tab, page := operate(t)
+	tab.Go(page + "blocks?utm_source=mail")
+	tab.WaitText("#account", "user:owner")
+	browser.Eval[string](tab, `document.querySelector("#blocks-add-kind").value = "network"`)
+	tab.Fill("#blocks-add-subject", "127.0.0.0/8")
+	tab.Fill("#blocks-add-reason", "A flood")
+	for _, status := range []string{"409", "403", "401"} {
+		tab.Expect("status of " + status)
+	}
+	tab.Follow("#block")
+	tab.WaitText("[role=alert]", "would lock you out")
+	tab.Screenshots("admin-own-network")
+	tab.Click("#blocks-add-lock_me_out")
+	tab.Follow("#block")
+	tab.WaitText("h1", "You are blocked")
+	tab.Screenshots("admin-blocked")
+	tab.Follow("#logout")
+	tab.WaitText("[role=status]", "You are logged out")
 }

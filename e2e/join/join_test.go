@@ -332,7 +332,7 @@ func TestWrongPlacesAreRefused(t *testing.T) {
 	eachDriver(t, func(t *testing.T, begin beginner) {
 		s, ctx := testkit.Postgres(t), t.Context()
 		g := production(t, s, wg.Config{})
-		testkit.Must(t, operator.New(g).FreezeTenant(ctx, "moving"))
+		testkit.Must(t, operator.New(g).FreezeTenant(ctx, "moving", operator.FreezeOptions{}))
 		tx := begin(t, s.AppURL)
 		never := func(context.Context, wg.DB) error { t.Error("it ran"); return nil }
 		testkit.Must(t, operator.New(g).Block(ctx, operator.Block{Tenant: "a", Reason: "unpaid"}))
