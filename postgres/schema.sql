@@ -8,6 +8,41 @@
 CREATE SCHEMA writegate;
 GRANT USAGE ON SCHEMA writegate TO app;
 
+-- Sums of the audit rows up to activity_position, for the operator's charts. step and start
+-- are in seconds. The tenant '' has the sums over all tenants.
+CREATE TABLE writegate.activity (
+	step    bigint NOT NULL,
+	start   bigint NOT NULL,
+	tenant  text COLLATE "C" NOT NULL,
+	action  text COLLATE "C" NOT NULL,
+	outcome text COLLATE "C" NOT NULL,
+	code    text COLLATE "C" NOT NULL,
+	n       bigint NOT NULL,
+	CONSTRAINT activity_pkey PRIMARY KEY (step, start, tenant, action, outcome, code)
+) WITH (fillfactor=80);
+ALTER TABLE writegate.activity ENABLE ROW LEVEL SECURITY;
+CREATE POLICY writegate_owner ON writegate.activity TO owner USING (true);
+CREATE POLICY writegate_tenant ON writegate.activity USING (tenant = writegate.current_tenant());
+
+-- Its one row has the id of the last audit row that was counted. Whoever changes the sums locks it first.
+CREATE TABLE writegate.activity_position (
+	only_row boolean NOT NULL DEFAULT true,
+	counted  bigint NOT NULL,
+	CONSTRAINT activity_position_pkey PRIMARY KEY (only_row),
+	CONSTRAINT activity_position_only_row_check CHECK (only_row)
+);
+
+-- The sum of a tenant's rows in activity, for each length of step.
+CREATE TABLE writegate.activity_totals (
+	step   bigint NOT NULL,
+	tenant text COLLATE "C" NOT NULL,
+	n      bigint NOT NULL,
+	CONSTRAINT activity_totals_pkey PRIMARY KEY (step, tenant)
+) WITH (fillfactor=70);
+ALTER TABLE writegate.activity_totals ENABLE ROW LEVEL SECURITY;
+CREATE POLICY writegate_owner ON writegate.activity_totals TO owner USING (true);
+CREATE POLICY writegate_tenant ON writegate.activity_totals USING (tenant = writegate.current_tenant());
+
 -- changes and data hold JSON as text, because jsonb refuses an escaped NUL.
 CREATE TABLE writegate.audit (
 	tenant        text NOT NULL,
@@ -36,6 +71,20 @@ ALTER TABLE writegate.audit ENABLE ROW LEVEL SECURITY;
 CREATE POLICY writegate_owner ON writegate.audit TO owner USING (true);
 CREATE POLICY writegate_tenant ON writegate.audit USING (tenant = writegate.current_tenant());
 GRANT INSERT, SELECT ON writegate.audit TO app;
+
+-- Imported audit rows have new ids and old times, while a search expects ids to follow the
+-- clock. A row here says that the tenant's rows up to last_id were written at imported_at.
+CREATE TABLE writegate.audit_imports (
+	tenant      text NOT NULL,
+	last_id     bigint NOT NULL,
+	oldest_at   timestamptz NOT NULL,
+	imported_at timestamptz NOT NULL,
+	CONSTRAINT audit_imports_pkey PRIMARY KEY (tenant)
+);
+ALTER TABLE writegate.audit_imports ENABLE ROW LEVEL SECURITY;
+CREATE POLICY writegate_owner ON writegate.audit_imports TO owner USING (true);
+CREATE POLICY writegate_tenant ON writegate.audit_imports USING (tenant = writegate.current_tenant());
+GRANT SELECT ON writegate.audit_imports TO app;
 
 CREATE TABLE writegate.channels (
 	tenant    text COLLATE "C" NOT NULL,
@@ -859,7 +908,7 @@ CREATE FUNCTION writegate.any_rule(p_tenant text, p_address inet, p_actor text) 
 LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
 	RETURN EXISTS (SELECT FROM writegate.rules r WHERE (r.kind = 'maintenance' OR r.network >>= p_address
-		OR r.kind = 'actor' AND r.subject = p_actor OR r.kind = 'tenant' AND r.subject = p_tenant)
+		OR r.kind = 'actor' AND r.subject = p_actor OR r.kind IN ('tenant', 'frozen') AND r.subject = p_tenant)
 		AND (r.until IS NULL OR r.until > clock_timestamp()));
 END $$;
 GRANT EXECUTE ON FUNCTION writegate.any_rule TO app;
@@ -992,12 +1041,17 @@ END $function$;
 GRANT EXECUTE ON FUNCTION writegate.cancel_turn TO app;
 
 -- change_stops is change_turn that also knows the turn's stops.
-CREATE FUNCTION writegate.change_stops(p_tenant text, p_turn uuid, p_op text, p_step text, p_result text, p_audit text[]) RETURNS text
+CREATE FUNCTION writegate.change_stops(p_tenant text, p_turn uuid, p_op text, p_step text, p_result text, p_audit text[], p_attempt bigint) RETURNS text
 LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 DECLARE
 	t record := writegate.lock_turn(p_tenant, p_turn, p_op IN ('free', 'abandon'));
 	stop writegate.turn_stops;
 BEGIN
+	IF t.state IS NOT NULL AND p_attempt <> 0 AND p_attempt IS DISTINCT FROM (
+		SELECT max(number) FROM writegate.turn_attempts WHERE turn = p_turn AND tenant = p_tenant AND step = p_step)
+	THEN
+		RETURN 'outdated';
+	END IF;
 	SELECT * INTO stop FROM writegate.turn_stops
 	WHERE turn = p_turn AND tenant = p_tenant AND step = p_step AND t.state NOT IN ('done', 'failed', 'cancelled');
 	IF p_op = 'sent' AND stop.unread AND t.state <> 'running' THEN
@@ -1103,6 +1157,7 @@ DECLARE
 BEGIN
 	PERFORM set_config('synchronous_commit', 'off', true);
 	FOR i IN 1 .. cardinality(p_tenants) LOOP
+		CONTINUE WHEN writegate.tenant_state(p_tenants[i]) <> '';
 		FOR unused IN due(p_tenants[i], p_room[i]) LOOP
 			UPDATE writegate.deliveries SET claim = p_claim, due_at = moment + writegate.micros(p_life)
 			WHERE CURRENT OF due RETURNING * INTO claimed;
@@ -1203,6 +1258,7 @@ DECLARE
 	visited integer := 0;
 	passed uuid[] := '{}';
 	first_passed timestamptz[];
+	frozen text[] := ARRAY(SELECT subject FROM writegate.rules WHERE kind = 'frozen' AND subject = ANY (p_tenants));
 	n record;
 	t writegate.turns;
 BEGIN
@@ -1212,6 +1268,10 @@ BEGIN
 			EXIT WHEN p_limit <= 0 OR looks = 0;
 			CONTINUE WHEN p_from[i] IS NULL OR p_room[i] <= 0;
 			visited := greatest(visited, i);
+			IF p_tenants[i] = ANY (frozen) THEN
+				p_from[i] := NULL;
+				CONTINUE;
+			END IF;
 			SELECT ready.* INTO n FROM unnest(p_names, p_versions) d (name, version), LATERAL (
 				SELECT id, tenant, due_at, seq FROM writegate.turns r
 				WHERE lane = 'ready' AND r.name = d.name AND r.version = d.version AND tenant = p_tenants[i] AND due_at >= p_from[i] AND id <> ALL (passed)
@@ -1265,7 +1325,8 @@ DECLARE
 BEGIN
 	FOR i IN 1 .. cardinality(p_turns) LOOP
 		ignored := set_config('writegate.tenant', p_tenants[i], true);
-		held[i] := EXISTS (SELECT FROM writegate.turns WHERE id = p_turns[i] AND tenant = p_tenants[i] AND claim = p_claims[i]);
+		held[i] := EXISTS (SELECT FROM writegate.turns WHERE id = p_turns[i] AND tenant = p_tenants[i] AND claim = p_claims[i])
+			AND writegate.tenant_state(p_tenants[i]) = '';
 	END LOOP;
 END $$;
 GRANT EXECUTE ON FUNCTION writegate.claims_held TO app;
@@ -1436,7 +1497,7 @@ DECLARE
 	seen integer;
 	first record;
 BEGIN
-	SELECT array_agg(tenant ORDER BY oldest), coalesce(sum(n), 0), '' INTO tenants, seen, go_on FROM (
+	SELECT array_agg(tenant ORDER BY oldest) FILTER (WHERE writegate.tenant_state(tenant) = ''), coalesce(sum(n), 0), '' INTO tenants, seen, go_on FROM (
 		SELECT tenant, min(due_at) AS oldest, count(*) AS n FROM (
 			SELECT tenant, due_at FROM writegate.deliveries WHERE sink = p_sink AND due_at <= moment ORDER BY due_at LIMIT p_looks) due
 		GROUP BY tenant) each;
@@ -1450,7 +1511,7 @@ BEGIN
 		WHERE sink = p_sink AND tenant > go_on COLLATE "C" AND due_at IS NOT NULL ORDER BY tenant, due_at LIMIT 1;
 		go_on := coalesce(first.tenant, '');
 		EXIT WHEN NOT FOUND;
-		IF first.due_at <= moment THEN
+		IF first.due_at <= moment AND writegate.tenant_state(go_on) = '' THEN
 			tenants := tenants || go_on;
 		END IF;
 	END LOOP;
@@ -2386,6 +2447,30 @@ BEGIN
 END $$;
 GRANT EXECUTE ON FUNCTION writegate.put_step TO app;
 
+-- raise_sequence takes a sequence past the values of a column. It goes by whole steps and
+-- ignores values outside its bounds, so that databases which share out the ids by
+-- INCREMENT or by MAXVALUE stay apart.
+CREATE FUNCTION writegate.raise_sequence(counter regclass, relation regclass, id_column name) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+	s pg_sequence;
+	used numeric;
+	last numeric;
+	steps numeric;
+BEGIN
+	SELECT * INTO s FROM pg_sequence WHERE seqrelid = counter;
+	EXECUTE format('SELECT %1$s(%2$I) FROM %3$s WHERE %2$I BETWEEN $1 AND $2', CASE WHEN s.seqincrement > 0 THEN 'max' ELSE 'min' END, id_column, relation)
+	INTO used USING s.seqmin, s.seqmax;
+	EXECUTE format('SELECT last_value::numeric - CASE WHEN is_called THEN 0 ELSE $1 END FROM %s', counter) INTO last USING s.seqincrement;
+	steps := floor((used - last) / s.seqincrement);
+	-- Other tenants draw from it meanwhile. Over a short way they could pass the goal, and setval would set it back.
+	IF steps > 10000 THEN
+		PERFORM setval(counter, (last + steps * s.seqincrement)::bigint);
+	ELSIF steps > 0 THEN
+		PERFORM count(nextval(counter)) FROM generate_series(1, steps);
+	END IF;
+END $$;
+
 -- read_channels enters each tenant in turn, so the restricted role can call it.
 -- One statement reads a channel and its events, which gives them one snapshot.
 CREATE FUNCTION writegate.read_channels(p_tenants text[], p_channels text[], p_after bigint[], p_events integer, p_bytes integer)
@@ -2723,6 +2808,16 @@ BEGIN
 END $function$;
 GRANT EXECUTE ON FUNCTION writegate.renew TO app;
 
+-- require_erasing keeps a slow eraser from deleting the rows of the name's next owner.
+CREATE FUNCTION writegate.require_erasing(p_tenant text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+	PERFORM pg_advisory_xact_lock(hashtextextended('writegate state writegate ' || p_tenant, 0));
+	IF writegate.tenant_state(p_tenant) <> 'erasing' THEN
+		RAISE 'writegate: the tenant is no longer being erased';
+	END IF;
+END $$;
+
 CREATE OR REPLACE FUNCTION writegate.require_on_abort(p_tenant text, p_turn uuid, p_claim uuid)
  RETURNS text
  LANGUAGE plpgsql
@@ -2876,6 +2971,30 @@ BEGIN
 	ignored := set_config('writegate.tenant', coalesce(entered, ''), true);
 END $$;
 GRANT EXECUTE ON FUNCTION writegate.set_schedule TO app;
+
+CREATE FUNCTION writegate.set_tenant_state(p_tenant text, p_from text[], p_to text, p_audit text[]) RETURNS text
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+	was text;
+BEGIN
+	PERFORM pg_advisory_xact_lock(hashtextextended('writegate state writegate ' || p_tenant, 0));
+	was := writegate.tenant_state(p_tenant);
+	IF was <> ALL (p_from) THEN
+		RETURN was;
+	ELSIF p_to = '' THEN
+		DELETE FROM writegate.rules WHERE kind = 'frozen' AND subject = p_tenant;
+		-- The nodes have struck the tenant from their queues.
+		INSERT INTO writegate.turn_arrivals (tenant, lane, due_at)
+		SELECT p_tenant, 'ready', min(due_at) FROM writegate.turns WHERE tenant = p_tenant AND seq > 0 AND lane = 'ready' HAVING count(*) > 0;
+	ELSE
+		INSERT INTO writegate.rules (kind, subject, reason, allow_owners) VALUES ('frozen', p_tenant, p_to, false)
+		ON CONFLICT (kind, subject) DO UPDATE SET reason = p_to;
+	END IF;
+	INSERT INTO writegate.audit (tenant, request_id, action, actor_kind, actor_id, resource_type, resource_id, outcome, code, changes, address_hash)
+	SELECT '(none)', p_audit[1], p_audit[2], p_audit[3], p_audit[4], p_audit[5], p_audit[6], p_audit[7], p_audit[8], p_audit[9], p_audit[10]
+	WHERE p_audit IS NOT NULL;
+	RETURN was;
+END $$;
 
 -- set_up prepares an action's transaction. The tag comes before the lock, so
 -- that a takeover also finds a claim that is still waiting.
@@ -3233,16 +3352,16 @@ BEGIN
 END $$;
 GRANT EXECUTE ON FUNCTION writegate.take_lease TO app;
 
-CREATE OR REPLACE FUNCTION writegate.tenant_block(p_tenant text)
- RETURNS json
- LANGUAGE plpgsql
- SET enable_seqscan TO 'off'
- SET jit TO 'off'
-AS $function$
+-- A tenant that is not active has a rule of the kind 'frozen', whose reason is its state:
+-- 'freezing', 'frozen' or 'erasing'. So a database without rules pays for no further look-up.
+CREATE FUNCTION writegate.tenant_block(p_tenant text) RETURNS json
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 BEGIN
+	-- A block goes first, since a freeze invites a retry.
 	RETURN (SELECT writegate.rule_json(r) FROM writegate.rules r
-		WHERE r.kind = 'tenant' AND r.subject = p_tenant AND (r.until IS NULL OR r.until > clock_timestamp()));
-END $function$;
+		WHERE r.kind IN ('tenant', 'frozen') AND r.subject = p_tenant AND (r.until IS NULL OR r.until > clock_timestamp())
+		ORDER BY r.kind DESC LIMIT 1);
+END $$;
 GRANT EXECUTE ON FUNCTION writegate.tenant_block TO app;
 
 -- The subselect runs once for a query, and its value can be an index key.
@@ -3278,6 +3397,14 @@ BEGIN
 	RETURN CASE WHEN inexact THEN format('%s AND %s COLLATE "C"', test, test) ELSE test END;
 END $$;
 
+-- tenant_state is '' for an active tenant.
+CREATE FUNCTION writegate.tenant_state(p_tenant text) RETURNS text
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+	RETURN coalesce((SELECT reason FROM writegate.rules WHERE kind = 'frozen' AND subject = p_tenant), '');
+END $$;
+GRANT EXECUTE ON FUNCTION writegate.tenant_state TO app;
+
 -- unforce drops a needless FORCE, and returns false if the table was too busy. Traffic
 -- queues behind its lock, so it gives up soon. Call it for one table in a transaction:
 -- holding one table while it waits for another could deadlock with traffic.
@@ -3296,6 +3423,17 @@ BEGIN
 EXCEPTION WHEN lock_not_available OR deadlock_detected OR undefined_table THEN
 	RETURN false;
 END $$;
+
+-- unless_frozen returns its argument, if the tenant's records may still change.
+CREATE FUNCTION writegate.unless_frozen(p_tenant text) RETURNS text
+LANGUAGE plpgsql AS $$
+BEGIN
+	IF writegate.tenant_state(p_tenant) IN ('frozen', 'erasing') THEN
+		RAISE 'writegate: the tenant is frozen' USING ERRCODE = 'WG003';
+	END IF;
+	RETURN p_tenant;
+END $$;
+GRANT EXECUTE ON FUNCTION writegate.unless_frozen TO app;
 
 -- wake_turn readies a turn that waits, is in doubt or backs off. The caller has locked it.
 CREATE FUNCTION writegate.wake_turn(p_tenant text, p_turn uuid) RETURNS void
@@ -3378,6 +3516,35 @@ BEGIN
 			ORDER BY tenant, due_at LIMIT 1) following
 	)
 	SELECT array_agg(tenant), array_agg(due_at) INTO tenants, dues FROM firsts WHERE due_at IS NOT NULL;
+END $$;
+
+-- work_under_way stops at the first kind that has any, since the later ones cost more to count.
+CREATE FUNCTION writegate.work_under_way(p_tenant text, OUT kind text, OUT n bigint)
+LANGUAGE plpgsql SET jit = off AS $$
+DECLARE
+	moment timestamptz := clock_timestamp();
+	expired writegate.turn_claims;
+BEGIN
+	-- A worker that was only paused could otherwise commit a step after the export.
+	FOR expired IN SELECT * FROM writegate.turn_claims WHERE tenant = p_tenant AND held_until <= moment FOR UPDATE SKIP LOCKED LOOP
+		PERFORM writegate.expire_claim(expired);
+	END LOOP;
+	SELECT 'turns', count(*) INTO kind, n FROM writegate.turn_claims WHERE tenant = p_tenant;
+	IF n = 0 THEN
+		SELECT 'deliveries', count(*) INTO kind, n FROM writegate.deliveries WHERE tenant = p_tenant AND claim IS NOT NULL AND due_at > moment;
+	END IF;
+	IF n = 0 THEN
+		SELECT 'calls', count(DISTINCT owner) INTO kind, n FROM (
+			SELECT owner, held_until FROM writegate.idempotency WHERE tenant = p_tenant AND NOT completed
+			UNION ALL SELECT owner, held_until FROM writegate.leases WHERE tenant = p_tenant) held
+		WHERE held_until > moment OR owner IN (
+			SELECT owner FROM writegate.heartbeats WHERE tenant = p_tenant AND greatest(reservation_until, lease_until) > moment);
+	END IF;
+	-- A send outlives its claim if the turn was cancelled or taken over.
+	IF n = 0 THEN
+		SELECT 'sends', count(*) INTO kind, n FROM writegate.turn_attempts
+		WHERE tenant = p_tenant AND outcome = 'unreported' AND until > moment AND turn IN (SELECT id FROM writegate.turns WHERE tenant = p_tenant AND seq > 0);
+	END IF;
 END $$;
 
 -- The lock makes ticks commit in their order. Its holder has sent its COMMIT in the same

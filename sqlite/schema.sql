@@ -8,6 +8,30 @@
 -- What must commit together with the application's rows. Times are microseconds
 -- since 1970.
 
+-- Sums of the audit rows up to writegate_activity_position, for the operator's charts. step
+-- and start are in seconds. The tenant '' has the sums over all tenants.
+CREATE TABLE writegate_activity (
+    step    integer not null,
+    start   integer not null,
+    tenant  text    not null,
+    action  text    not null,
+    outcome text    not null,
+    code    text    not null,
+    n       integer not null,
+    primary key (step, start, tenant, action, outcome, code)
+) strict, without rowid;
+
+-- Its one row has the id of the last audit row that was counted.
+CREATE TABLE writegate_activity_position (counted integer not null) strict;
+
+-- The sum of a tenant's rows in writegate_activity, for each length of step.
+CREATE TABLE writegate_activity_totals (
+    step   integer not null,
+    tenant text    not null,
+    n      integer not null,
+    primary key (step, tenant)
+) strict, without rowid;
+
 -- Autoincrement, because a cursor must never meet a reused id.
 CREATE TABLE writegate_audit (
     id            integer primary key autoincrement,
@@ -29,6 +53,15 @@ CREATE INDEX writegate_audit_tenant on writegate_audit (tenant, id);
 CREATE INDEX writegate_audit_request on writegate_audit (request_id);
 CREATE INDEX writegate_audit_actor on writegate_audit (actor_id, actor_kind);
 CREATE INDEX writegate_audit_outcome on writegate_audit (outcome) where outcome != 'committed';
+
+-- Imported audit rows have new ids and old times, while a search expects ids to follow the
+-- clock. A row here says that the tenant's rows up to last_id were written at imported_at.
+CREATE TABLE writegate_audit_imports (
+    tenant      text    not null primary key,
+    last_id     integer not null,
+    oldest_at   integer not null,
+    imported_at integer not null
+) strict, without rowid;
 
 CREATE TABLE writegate_channels (
     tenant    text    not null,
@@ -99,6 +132,12 @@ CREATE TABLE writegate_events (
     data       text    not null,
     unique (tenant, channel, position)
 ) strict;
+
+-- The tenants that are not active. The control file has a rule for each, which refuses its calls.
+CREATE TABLE writegate_frozen (
+    tenant text not null primary key,
+    state  text not null
+) strict, without rowid;
 
 CREATE TABLE writegate_migrations (name text primary key, applied_at integer not null) strict;
 
@@ -179,6 +218,13 @@ CREATE TABLE writegate_service_ticks (
 ) strict;
 
 CREATE TABLE writegate_sinks (name text primary key) strict, without rowid;
+
+-- The application names here the tables that hold tenants' rows. Without a tenant_column, a
+-- row belongs to the tenant of the row that its foreign key leads to.
+CREATE TABLE writegate_tenant_tables (
+    name          text not null collate nocase primary key,
+    tenant_column text
+) strict, without rowid;
 
 -- The keys of what a tick touched, as JSON arrays.
 CREATE TABLE writegate_ticks (
