@@ -2427,7 +2427,11 @@ CREATE FUNCTION writegate.put_step(p_tenant text, p_turn uuid, p_step text[]) RE
 LANGUAGE plpgsql AS $$
 DECLARE
 	moment timestamptz := clock_timestamp();
+	due timestamptz;
 BEGIN
+	IF p_step[7] <> '' THEN
+		due := moment + writegate.micros(p_step[7]::bigint);
+	END IF;
 	IF p_step[2] = 'await' AND strpos(p_step[1], chr(31)) > 0 THEN
 		INSERT INTO writegate.turn_steps (turn, tenant, name, kind, state, result, error, key)
 		SELECT turn, tenant, p_step[1], kind, state, '', '', s.name FROM unnest(writegate.signal_names(p_step[1])) WITH ORDINALITY n (name, place), LATERAL (
@@ -2437,12 +2441,15 @@ BEGIN
 			RETURN 'stale';
 		END IF;
 	END IF;
-	INSERT INTO writegate.turn_steps AS s (turn, tenant, name, kind, state, result, error, key, due_at)
-	VALUES (p_turn, p_tenant, p_step[1], p_step[2], p_step[3], p_step[4], p_step[5], p_step[6], moment + writegate.micros(nullif(p_step[7], '')::bigint))
-	ON CONFLICT (turn, tenant, name) DO UPDATE SET state = excluded.state, result = excluded.result, error = excluded.error,
-		due_at = CASE WHEN excluded.state = 'open' THEN s.due_at ELSE moment END,
-		created_at = CASE WHEN s.kind = 'await' AND excluded.state = 'done' THEN moment ELSE s.created_at END
-	WHERE s.state = 'open' AND s.kind = excluded.kind;
+	-- Apart, since most steps are new, and an upsert takes longer to set up.
+	INSERT INTO writegate.turn_steps (turn, tenant, name, kind, state, result, error, key, created_at, due_at)
+	VALUES (p_turn, p_tenant, p_step[1], p_step[2], p_step[3], p_step[4], p_step[5], p_step[6], moment, due) ON CONFLICT DO NOTHING;
+	IF NOT FOUND THEN
+		UPDATE writegate.turn_steps SET state = p_step[3], result = p_step[4], error = p_step[5],
+			due_at = CASE WHEN p_step[3] = 'open' THEN due_at ELSE moment END,
+			created_at = CASE WHEN kind = 'await' AND p_step[3] = 'done' THEN moment ELSE created_at END
+		WHERE turn = p_turn AND tenant = p_tenant AND name = p_step[1] AND state = 'open' AND kind = p_step[2];
+	END IF;
 	RETURN CASE WHEN FOUND THEN '' ELSE 'stale' END;
 END $$;
 GRANT EXECUTE ON FUNCTION writegate.put_step TO app;
@@ -2605,7 +2612,12 @@ BEGIN
 		PERFORM writegate.wake_turn(p_tenant, p_turn) WHERE t.state IN ('waiting', 'in_doubt') AND t.step = p_step[1] OR EXISTS (
 			SELECT FROM writegate.turn_stops WHERE turn = p_turn AND tenant = p_tenant AND step = p_step[1] AND state IN ('waiting', 'in_doubt'));
 	END IF;
-	RETURN CASE WHEN p_outcome = 'sent' THEN writegate.put_step(p_tenant, p_turn, p_step) ELSE '' END;
+	IF p_outcome = 'sent' THEN
+		UPDATE writegate.turn_steps SET state = p_step[3], result = p_step[4], error = p_step[5], due_at = clock_timestamp()
+		WHERE turn = p_turn AND tenant = p_tenant AND name = p_step[1] AND state = 'open';
+		RETURN CASE WHEN FOUND THEN '' ELSE 'stale' END;
+	END IF;
+	RETURN '';
 END $function$;
 GRANT EXECUTE ON FUNCTION writegate.record_outcome TO app;
 

@@ -96,6 +96,9 @@ func describeValue(name string, v *kong.Value) []string {
 	if v.IsBool() { // The type of --help is kong's own.
 		line = name + " bool"
 	}
+	if v.Flag != nil && v.Flag.PlaceHolder == "DURATION" { // Package notation reads those, and more.
+		line = name + " time.Duration"
+	}
 	if v.Required {
 		line += " required"
 	}
