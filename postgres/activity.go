@@ -98,10 +98,16 @@ func (s *pgStore) changeActivity(ctx context.Context, query string, args ...any)
 	return err
 }
 
-// queueEraseActivity deletes the sums that were added while a tenant's audit rows were being erased.
+const eraseActivitySQL = `
+WITH totals AS (DELETE FROM @schema@.activity_totals WHERE tenant = $1::text), gone AS (DELETE FROM @schema@.activity WHERE tenant = $1::text RETURNING *)
+UPDATE @schema@.activity a SET n = a.n - gone.n FROM gone
+WHERE (a.step, a.start, a.tenant, a.action, a.outcome, a.code) = (gone.step, gone.start, '', gone.action, gone.outcome, gone.code)`
+
+// queueEraseActivity also takes a tenant's sums off those over all tenants, or its rows would count twice if it came back.
 func (s *pgStore) queueEraseActivity(b *pgx.Batch, tenant string) {
 	b.Queue(s.sql(lockActivitySQL))
-	b.Queue(s.sql(`WITH totals AS (DELETE FROM @schema@.activity_totals WHERE tenant = $1::text) DELETE FROM @schema@.activity WHERE tenant = $1::text`), tenant)
+	b.Queue(s.sql(eraseActivitySQL), tenant)
+	b.Queue(s.sql(`DELETE FROM @schema@.activity WHERE tenant = '' AND n <= 0`))
 }
 
 const auditWritersSQL = `

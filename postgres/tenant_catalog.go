@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -33,7 +34,9 @@ SELECT json_build_object('ID', c.oid::bigint, 'Gate', gate, 'From', ` + relation
 		JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = d.refobjsubid
 		WHERE p.polrelid = c.oid AND p.polname = 'writegate_tenant' HAVING count(DISTINCT a.attname) = 1) END,
 	'Protected', c.oid IN (SELECT @schema@.protected_tables()),
-	'Clauses', ARRAY(SELECT pg_get_expr(polqual, polrelid) FROM pg_policy WHERE polrelid = c.oid AND polqual IS NOT NULL AND NOT gate ORDER BY polname),
+	'Clauses', ARRAY(SELECT pg_get_expr(polqual, polrelid) FROM pg_policy WHERE polrelid = c.oid AND polqual IS NOT NULL AND NOT gate
+		ORDER BY polcmd NOT IN ('*', 'd'), polcmd = 'r', polname),
+	'Shared', strpos(obj_description(c.oid, 'pg_class'), 'writegate:shared') > 0,
 	'Hidden', row_security_active(c.oid) AND (
 		NOT EXISTS (SELECT FROM unnest(@schema@.owner_policy_roles(c.oid)) r WHERE r = 0 OR pg_has_role(r, 'USAGE'))
 		OR EXISTS (SELECT FROM pg_policy p, unnest(p.polroles) r WHERE p.polrelid = c.oid AND NOT p.polpermissive AND (r = 0 OR pg_has_role(r, 'USAGE')))))
@@ -45,7 +48,7 @@ ORDER BY gate, c.oid::regclass::text COLLATE "C"`
 
 const referencesSQL = `
 SELECT json_build_object('ChildID', k.conrelid::bigint, 'ParentID', k.confrelid::bigint, 'ChildName', c.oid::regclass::text, 'Child', ` + relationSQL + `,
-	'ParentName', k.confrelid::regclass::text, 'Clears', k.confdeltype IN ('n', 'd'), 'Cascades', k.confdeltype = 'c',
+	'ParentName', k.confrelid::regclass::text, 'Clears', k.confdeltype IN ('n', 'd'), 'Cascades', k.confdeltype = 'c', 'Required', bool_and(ours.attnotnull),
 	'Columns', string_agg(quote_ident(ours.attname), ', ' ORDER BY place), 'ParentColumns', string_agg(quote_ident(theirs.attname), ', ' ORDER BY place))
 FROM pg_constraint k JOIN pg_class c ON c.oid = k.conrelid, unnest(k.conkey, k.confkey) WITH ORDINALITY pair (our, their, place), pg_attribute ours, pg_attribute theirs
 WHERE k.contype = 'f' AND k.conparentid = 0 AND has_table_privilege(c.oid, 'SELECT')
@@ -58,14 +61,29 @@ type tableRow struct {
 	Ancestors []uint32
 	// TenantColumn is quoted.
 	TenantColumn string
-	Clauses      []string
+	// Clauses begins with those that let a tenant delete: it may read rows that are another's.
+	Clauses []string
 	// Hidden says that the policies may keep rows from this connection.
-	Protected, Hidden bool
+	Protected, Shared, Hidden bool
 	// owned says that it belongs to the tenant through a foreign key.
 	owned bool
 }
 
 func (t *tableRow) ofTenants() bool { return t != nil && (t.TenantColumn != "" || t.owned) }
+
+// gap describes the rows that a policy gives to a tenant, and that a move or an erasure passes by.
+func (t *tableRow) gap(gateSchema string) string {
+	for _, text := range t.Clauses {
+		switch column := readClause(text, gateSchema).column; {
+		case t.Shared:
+		case column != "" && column != t.TenantColumn:
+			return fmt.Sprintf("this covers the rows of %s by their %s, and not those that a policy shows the tenant by their %s", t.Name, t.TenantColumn, column)
+		case !t.ofTenants() && (strings.Contains(text, "current_tenant") || strings.Contains(text, "writegate.tenant")):
+			return fmt.Sprintf("this does not cover %s, whose policy uses the tenant in a form that is not recognised; protect it, or mark it writegate:shared", t.Name)
+		}
+	}
+	return ""
+}
 
 type referenceRow struct {
 	store.Reference
@@ -123,6 +141,11 @@ func (r *tenantRows) Catalog(ctx context.Context) (store.Catalog, error) {
 		if parent := whole(k.ParentID); parent.ofTenants() {
 			k.Parent = parent.From
 			catalog.References = append(catalog.References, k.Reference)
+		}
+	}
+	for i, t := range tables {
+		if gap := tables[i].gap(gateSchema); gap != "" && whole(t.ID).ID == t.ID {
+			catalog.Gaps = append(catalog.Gaps, gap)
 		}
 	}
 	tables = slices.DeleteFunc(slices.Clone(tables), func(t tableRow) bool { return whole(t.ID).ID != t.ID || !t.ofTenants() && !t.Protected })

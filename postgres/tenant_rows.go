@@ -148,6 +148,9 @@ func (s *pgStore) EraseRows(ctx context.Context, tenant string, g store.TableGro
 			if raise, ok := floorSQL[t.Name]; ok {
 				b.Queue(s.sql(raise), tenant)
 			}
+			if t.Name == "activity" || t.Name == "activity_totals" {
+				s.queueEraseActivity(b, tenant)
+			}
 		}
 		b.Queue(`WITH ` + strings.Join(deletes, ", ") + ` SELECT ARRAY[` + strings.Join(tallies, ", ") + `]`).QueryRow(into(&counts))
 	})
@@ -164,7 +167,7 @@ func (s *pgStore) FinishErasing(ctx context.Context, tenant string, then store.T
 	return s.durably(ctx, s.owner, func(b *pgx.Batch) {
 		b.Queue(mustFlush)
 		b.Queue(s.sql(requireErasingSQL), tenant)
-		s.queueEraseActivity(b, tenant)
+		s.queueEraseActivity(b, tenant) // Some may have been added since the last pass.
 		b.Queue(s.sql(`DELETE FROM @schema@.rules WHERE kind = 'tenant' AND subject = $1::text`), tenant)
 		b.Queue(s.sql(setTenantStateSQL), tenant, []string{string(store.Erasing)}, string(then), auditFields(nil))
 		s.queueSkipTicks(b, 0)

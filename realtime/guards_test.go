@@ -118,6 +118,20 @@ func TestRechecksCloseAStream(t *testing.T) {
 	})
 }
 
+func TestAStreamDoesNotOutliveItsErasedTenant(t *testing.T) {
+	each(t, func(t *testing.T, s testkit.Site, dial dialer) {
+		n := newServer(t, s, options{recheck: time.Hour})
+		former := dial(t, n.url+"/acme/news", key()).subscribed()
+		n.Emit(t, "news", 1)
+		former.hears(1)
+		n.keyRevoked.Store(true)
+		_, err := operator.New(n.Gate).EraseTenant(t.Context(), "acme", operator.EraseOptions{})
+		testkit.Must(t, err)
+		n.Emit(t, "news", 2)
+		former.closedWith("authentication_required", 4401)
+	})
+}
+
 func TestRotationNeverClosesAStream(t *testing.T) {
 	each(t, func(t *testing.T, s testkit.Site, dial dialer) {
 		n := newServer(t, s, options{recheck: 30 * time.Millisecond, browser: writegate.Browser{RotateEvery: time.Millisecond, RotationGrace: time.Millisecond}})

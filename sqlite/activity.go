@@ -78,9 +78,13 @@ func (s *sqliteStore) dropActivity(ctx context.Context, step, since int64) (err 
 	return err
 }
 
-// eraseActivity deletes the sums that were added while a tenant's audit rows were being erased.
+// eraseActivity also takes a tenant's sums off those over all tenants, or its rows would count twice if it came back.
 func eraseActivity(c *conn, tenant string) error {
-	return cmp.Or(c.exec(`delete from writegate_activity where tenant = ?`, tenant), c.exec(`delete from writegate_activity_totals where tenant = ?`, tenant))
+	return cmp.Or(
+		c.exec(`insert into writegate_activity select step, start, '', action, outcome, code, -n from writegate_activity where tenant = ?`+addCount, tenant),
+		c.exec(`delete from writegate_activity where tenant = ? or tenant = '' and n <= 0`, tenant),
+		c.exec(`delete from writegate_activity_totals where tenant = ?`, tenant),
+	)
 }
 
 // These take the step, the span's start, a tenant or a limit, and store.MaxUncounted.

@@ -46,7 +46,8 @@ const (
 		order by gate, 1`
 	// A foreign key that names no columns leads to the primary key.
 	foreignKeys = `
-		select t.name, p.name, k.on_delete like 'SET %', group_concat(format('"%w"', k."from") order by k.seq),
+		select t.name, p.name, k.on_delete like 'SET %', min((select "notnull" from pragma_table_xinfo(t.name) where name = k."from" collate nocase)),
+			group_concat(format('"%w"', k."from") order by k.seq),
 			group_concat(format('"%w"', coalesce(k."to", (select name from pragma_table_info(p.name) where pk = k.seq + 1))) order by k.seq)
 		from sqlite_schema t, pragma_foreign_key_list(t.name) k, sqlite_schema p
 		where t.type = 'table' and p.type = 'table' and p.name = k."table" collate nocase group by t.name, k.id order by t.name, k.id`
@@ -74,7 +75,7 @@ func (r *tenantRows) Catalog(context.Context) (catalog store.Catalog, err error)
 		catalog.Tables = append(catalog.Tables, t)
 	}
 	catalog.References, err = gather(r.conn, foreignKeys, nil, func(k *store.Reference) []any {
-		return []any{&k.ChildName, &k.Parent, &k.Clears, &k.Columns, &k.ParentColumns}
+		return []any{&k.ChildName, &k.Parent, &k.Clears, &k.Required, &k.Columns, &k.ParentColumns}
 	})
 	for i := range catalog.References {
 		k := &catalog.References[i]
@@ -97,6 +98,14 @@ func describe(c *conn, n namedTable) (t store.Table, err error) {
 		where not (?2 and pk = 1 and type = 'INTEGER' and (select max(pk) from pragma_table_info(?1)) = 1) order by cid`, n.name, n.gate); err != nil {
 		return t, err
 	}
+	// A full-text table has no key but its rowid, by which it is usually joined to the rows that it indexes.
+	fullText, err := c.get(`select 1 from sqlite_schema where name = ? and sql like 'create virtual table%using%fts%(%'`, []any{n.name}, new(int))
+	if err != nil {
+		return t, err
+	}
+	if fullText {
+		t.Columns = append(t.Columns, "rowid")
+	}
 	if n.withoutRowid {
 		key, err := gatherTexts(c, `select name from pragma_table_info(?) where pk > 0 order by pk`, n.name)
 		if err != nil {
@@ -116,7 +125,11 @@ func describe(c *conn, n namedTable) (t store.Table, err error) {
 	if err == nil && !found {
 		err = fmt.Errorf("sqlite: writegate_tenant_tables names the column %q, which the table %q lacks", n.tenantColumn, n.name)
 	}
+	match := `= ?1`
+	if !n.gate {
+		match = `in (?1, cast(?1 as integer), cast(?1 as blob))` // A column keeps these as they were bound, unless its type converts them.
+	}
 	// The first half can use an index. But to it 07 may be 7, and ACME acme.
-	t.Where = fmt.Sprintf(`%s = ?1 and cast(%[1]s as text) = ?1 collate binary`, quote(n.tenantColumn))
+	t.Where = fmt.Sprintf(`%s %s and cast(%[1]s as text) = ?1 collate binary`, quote(n.tenantColumn), match)
 	return t, err
 }

@@ -202,6 +202,8 @@ func (s *sqliteStore) EraseRows(ctx context.Context, tenant string, g store.Tabl
 		} else if first.Gate && first.Name == "channels" {
 			// The name's next owner must get no position a second time.
 			err = c.exec(`update writegate_relay set channel_floor = max(channel_floor, coalesce((select max(head) from writegate_channels where tenant = ?), 0))`, tenant)
+		} else if first.Gate && first.Name == "activity" {
+			err = eraseActivity(c, tenant)
 		}
 		for _, i := range order {
 			t, where := g.Tables[i], g.Tables[i].Where

@@ -106,6 +106,8 @@ type Catalog struct {
 	Tables []Table
 	// References are the foreign keys that lead to those tables, from any other.
 	References []Reference
+	// Gaps describe rows that may be a tenant's, and that no Table selects.
+	Gaps []string
 }
 
 // Table is one that holds tenants' rows. All texts but Name and Columns are SQL.
@@ -141,6 +143,8 @@ type Reference struct {
 	Columns, ParentColumns   string
 	// Owns says that a row belongs to the tenant of its parent, and Clears that it outlives its parent.
 	Owns, Clears bool
+	// Required says that each row has this parent, since none of the columns can be NULL.
+	Required bool
 }
 
 // TableGroup is one table, or several that refer to each other.

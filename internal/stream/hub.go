@@ -129,6 +129,10 @@ func (h *Hub) Follow(t store.Ticks, gap bool, _ time.Time) {
 	keys := t.Channels
 	if gap {
 		keys = slices.Collect(maps.Keys(h.feeds))
+		// Erasing a tenant leaves a gap. Its viewers must not go on to the events of the name's next owner.
+		for v := range h.viewers {
+			v.checkDue.Store(true)
+		}
 	}
 	for _, key := range keys {
 		for _, f := range h.feeds[key] {

@@ -44,10 +44,13 @@ func (j *Job) Erase(ctx context.Context, row store.Audit, then store.TenantState
 
 func (j *Job) checkErase(ctx context.Context) (needed bool, err error) {
 	err = j.read(ctx, func(db store.TenantRows, l *layout, facts store.TenantFacts) error {
-		j.Warnings = l.lacksApplication()
+		j.Warnings = l.gaps()
 		outsiders, err := l.outsiders(ctx, db)
 		if err != nil || len(outsiders) > 0 {
 			return cmp.Or(err, fmt.Errorf("%s; change or delete them first, or make their table one of the tenants'", strings.Join(outsiders, "; ")))
+		}
+		if disputed, err := l.disputed(ctx, db); err != nil || len(disputed) > 0 {
+			return cmp.Or(err, fmt.Errorf("%s; change or delete them first, or give their table a tenant column", strings.Join(disputed, "; ")))
 		}
 		table, err := l.firstWithRows(ctx, db, false)
 		needed = table != "" || facts.State != store.Active || facts.Block != nil

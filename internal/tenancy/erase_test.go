@@ -3,9 +3,12 @@ package tenancy_test
 import (
 	"context"
 	"io"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/writegate/writegate"
+	"github.com/writegate/writegate/internal/store"
 	"github.com/writegate/writegate/internal/testkit"
 	"github.com/writegate/writegate/operator"
 )
@@ -64,6 +67,31 @@ func TestErasingGoesOnAndLeavesTheNextOwnerNothing(t *testing.T) {
 		testkit.Must(t, err)
 		testkit.Equal(t, "the next owner's write", []any{next.Meta.Replayed, next.Value.Count, next.Value.Token > first.Value.Token}, []any{false, int64(1), true})
 		testkit.Eventually(t, "its event has a new position", func() bool { return s.Count(t, s.Table("events")+` WHERE tenant = 'acme' AND position = 2`) == 1 })
+	})
+}
+
+func TestTheChartsCountATenantOnceWhenItComesBack(t *testing.T) {
+	testkit.Each(t, func(t *testing.T, s testkit.Site) {
+		addAudit(t, s, acme, 5, time.Minute)
+		addAudit(t, s, globex, 3, time.Minute)
+		desk, st := deskOf(t, s), store.Unseal(s.Open(t))
+		counts := func() map[string]int64 {
+			testkit.Must(t, st.CountAudit(t.Context(), time.Now()))
+			a, err := st.ReadActivity(t.Context(), store.ActivityQuery{Span: store.Spans()[1], Now: time.Now(), Top: 10})
+			testkit.Must(t, err)
+			byAction := map[string]int64{}
+			for _, c := range a.Counts {
+				if !strings.HasPrefix(c.Action, "writegate.") {
+					byAction[c.Action] += c.Count
+				}
+			}
+			return byAction
+		}
+		before, file := counts(), export(t, desk, acme, false)
+		testkit.Must(t, erase(t, desk, acme))
+		testkit.Equal(t, "after the erasure", counts(), map[string]int64{globex: 3})
+		testkit.Must(t, tryImport(t, desk, file))
+		testkit.Equal(t, "after the import", counts(), before)
 	})
 }
 

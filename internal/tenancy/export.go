@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/writegate/writegate/internal/store"
@@ -40,7 +41,11 @@ func (j *Job) Export(ctx context.Context, to io.Writer, frozen bool) error {
 		if err != nil {
 			return err
 		}
-		j.Warnings = l.lacksApplication()
+		disputed, err := l.disputed(ctx, db)
+		if err != nil {
+			return err
+		}
+		j.Warnings = slices.Concat(l.gaps(), disputed)
 		for _, outsider := range outsiders {
 			j.Warnings = append(j.Warnings, outsider+", and are not in the file")
 		}

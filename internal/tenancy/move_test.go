@@ -206,7 +206,7 @@ func TestQueuesAndFamiliesOfTurnsGoOnAfterAMove(t *testing.T) {
 		for _, table := range gateTables(t, from) {
 			if _, shared := sharedTables[table]; !shared && table != "audit" {
 				if strings.HasPrefix(table, "activity") {
-					table += ` WHERE tenant = 'acme'` // The sums over all tenants stay.
+					table += ` WHERE tenant = 'acme'` // The operator's own rows are counted too.
 				}
 				testkit.Equal(t, "rows of "+table, from.Count(t, from.Table(table)), 0)
 			}

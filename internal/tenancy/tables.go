@@ -3,6 +3,7 @@ package tenancy
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -16,6 +17,8 @@ type layout struct {
 	groups []store.TableGroup
 	// followers are the gate's tables whose rows go with their turn, by From.
 	followers map[string]bool
+	// rivals are the foreign keys of tables whose rows can belong to a tenant through more than one.
+	rivals []store.Reference
 }
 
 func readLayout(ctx context.Context, db store.TenantRows) (*layout, error) {
@@ -43,25 +46,49 @@ func refersTo(r store.Reference, parent store.Table) string {
 // followOwners gives a table without a tenant column its condition, level by level.
 func (l *layout) followOwners() error {
 	for {
-		found := map[int][]string{}
-		for _, r := range l.References {
-			child, parent := l.index(r.Child), l.index(r.Parent)
-			if r.Owns && child >= 0 && parent >= 0 && l.Tables[child].Where == "" && l.Tables[parent].Where != "" {
-				found[child] = append(found[child], refersTo(r, l.Tables[parent]))
-			}
-		}
+		found := l.nextLevel()
 		if len(found) == 0 {
 			break
 		}
-		for i, conditions := range found {
+		for _, i := range slices.Sorted(maps.Keys(found)) {
+			var conditions []string
+			for _, r := range found[i] {
+				conditions = append(conditions, refersTo(r, l.Tables[l.index(r.Parent)]))
+			}
 			t := &l.Tables[i]
 			t.Where, l.followers[t.From] = "("+strings.Join(conditions, " OR ")+")", t.Gate
+			if len(conditions) > 1 {
+				l.rivals = append(l.rivals, found[i]...)
+			}
 		}
 	}
 	if i := slices.IndexFunc(l.Tables, func(t store.Table) bool { return t.Where == "" }); i >= 0 {
 		return fmt.Errorf("the table %s has neither a tenant column nor a foreign key that leads to one", l.Tables[i].Name)
 	}
 	return nil
+}
+
+// nextLevel returns, by table, the foreign keys to tables that have their conditions. A table
+// whose rows may lack all those parents waits for its others, unless they wait for it.
+func (l *layout) nextLevel() map[int][]store.Reference {
+	found, hasMore := map[int][]store.Reference{}, map[int]bool{}
+	for _, r := range l.References {
+		switch child, parent := l.index(r.Child), l.index(r.Parent); {
+		case !r.Owns || child < 0 || parent < 0 || child == parent || l.Tables[child].Where != "":
+		case l.Tables[parent].Where == "":
+			hasMore[child] = true
+		default:
+			found[child] = append(found[child], r)
+		}
+	}
+	ready := maps.Clone(found)
+	maps.DeleteFunc(ready, func(i int, keys []store.Reference) bool {
+		return hasMore[i] && !slices.ContainsFunc(keys, func(r store.Reference) bool { return r.Required })
+	})
+	if len(ready) == 0 {
+		return found
+	}
+	return ready
 }
 
 // sort finds the strongly connected components, by Tarjan's method, which yields each after those that it refers to.
@@ -159,11 +186,29 @@ func (l *layout) outsiders(ctx context.Context, db store.TenantRows) (list []str
 	return slices.Compact(list), nil
 }
 
-// lacksApplication returns a warning if only the gate's tables are known.
-func (l *layout) lacksApplication() []string {
+// disputed describes the rows that are the tenant's by one foreign key, and another's by a
+// second. An export has them, and erasing would take them from the other tenant.
+func (l *layout) disputed(ctx context.Context, db store.TenantRows) (list []string, err error) {
+	for _, r := range l.rivals {
+		child, parent := l.Tables[l.index(r.Child)], l.Tables[l.index(r.Parent)]
+		others := parent
+		others.Where = "(" + parent.Where + ") IS FALSE" // A parent without a tenant is nobody's.
+		found, err := db.Any(ctx, child.From, child.Where+" AND ("+refersTo(r, parent)+") IS FALSE AND "+refersTo(r, others))
+		if err != nil {
+			return nil, err
+		}
+		if found {
+			list = append(list, fmt.Sprintf("rows of %s belong to the tenant, but through %s also to another", child.Name, parent.Name))
+		}
+	}
+	return slices.Compact(list), nil
+}
+
+// gaps warns of the application's rows that the catalog does not cover.
+func (l *layout) gaps() []string {
 	switch {
-	case slices.ContainsFunc(l.Tables, func(t store.Table) bool { return !t.Gate }):
-		return nil
+	case len(l.Gaps) > 0, slices.ContainsFunc(l.Tables, func(t store.Table) bool { return !t.Gate }):
+		return l.Gaps
 	case l.Store == "sqlite":
 		return []string{"this covers only the gate's records, since writegate_tenant_tables names none of the application's tables"}
 	}

@@ -3,6 +3,7 @@ package tenancy_test
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"io"
 	"slices"
 	"strings"
@@ -74,13 +75,14 @@ func addNotes(t testing.TB, s testkit.Site, tenant string, n int) {
 
 // The tenant is 7. Names run against the order of the foreign keys.
 const postgresSchema = `
-CREATE SCHEMA "Odd Place";
+CREATE SCHEMA "Odd Place"; CREATE TYPE "Odd Place".mood AS ENUM ('so so', 'glad');
 CREATE TABLE plans (id int PRIMARY KEY); INSERT INTO plans VALUES (1);
 CREATE TABLE z_orgs (id bigint PRIMARY KEY, plan int REFERENCES plans, chief bigint NOT NULL);
 CREATE TABLE y_people (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, org bigint NOT NULL REFERENCES z_orgs, boss bigint REFERENCES y_people ON DELETE RESTRICT);
 ALTER TABLE z_orgs ADD FOREIGN KEY (chief) REFERENCES y_people;
 CREATE TABLE posts (id serial PRIMARY KEY, org bigint NOT NULL, author bigint REFERENCES y_people, gone int, loud text GENERATED ALWAYS AS (upper(body)) STORED,
-	body text, raw bytea, at timestamptz, span interval, ratio float8, price numeric, doc jsonb, list text[], flag bool, place point);
+	body text, raw bytea, at timestamptz, span interval, ratio float8, price numeric, doc jsonb, list text[], flag bool, place point,
+	moods "Odd Place".mood[] DEFAULT '{glad,so so}');
 ALTER TABLE posts DROP gone;
 CREATE TABLE b_tags (id serial PRIMARY KEY, post int NOT NULL REFERENCES posts, tag text);
 CREATE TABLE "Odd Place"."a ""votes""" ("the tag" int REFERENCES b_tags, "%s $1" text);
@@ -162,6 +164,67 @@ func TestTheApplicationsTablesMoveAndAreErased(t *testing.T) {
 			testkit.Value[int](t, to, `INSERT INTO y_people (org) VALUES (7) RETURNING id`), testkit.Value[int](t, to, `INSERT INTO posts (org) VALUES (7) RETURNING id`),
 		}, []int{20003, 5})
 	})
+}
+
+func TestATableWithSeveralParentsFollowsEachOfThem(t *testing.T) {
+	eachPair(t, func(t *testing.T, from, to testkit.Site) {
+		schema := `CREATE TABLE posts (id int PRIMARY KEY, org text); CREATE TABLE replies (id int PRIMARY KEY, post int NOT NULL REFERENCES posts);
+			CREATE TABLE files (post int REFERENCES posts, reply int REFERENCES replies);`
+		if from.IsSQLite() {
+			schema += `INSERT INTO writegate_tenant_tables VALUES ('posts', 'org'), ('replies', NULL), ('files', NULL);`
+		} else {
+			schema += `SELECT writegate.protect('posts', 'org');
+				CREATE POLICY of_post ON replies USING (EXISTS (SELECT FROM posts WHERE posts.id = replies.post));
+				CREATE POLICY of_post ON files USING (EXISTS (SELECT FROM posts WHERE posts.id = files.post));
+				CREATE POLICY of_reply ON files USING (EXISTS (SELECT FROM replies WHERE replies.id = files.reply));`
+		}
+		to.Exec(t, schema+`INSERT INTO posts VALUES (3, NULL)`)
+		from.Exec(t, schema+`INSERT INTO posts VALUES (1, 'acme'), (2, 'globex'), (3, NULL); INSERT INTO replies VALUES (1, 1), (2, 2);
+			INSERT INTO files VALUES (1, NULL), (NULL, 1), (1, 1), (3, 1), (2, NULL), (NULL, 2)`)
+		source := deskOf(t, from)
+		testkit.Must(t, tryImport(t, deskOf(t, to), export(t, source, acme, false)))
+
+		from.Exec(t, `INSERT INTO files VALUES (1, 2)`)
+		report, err := source.ExportTenant(t.Context(), acme, io.Discard, operator.ExportOptions{})
+		testkit.Must(t, err)
+		testkit.Says(t, fmt.Errorf("%v", report.Warnings), "files", "replies also to another")
+		testkit.Says(t, erase(t, source, acme), "files", "replies also to another")
+		from.Exec(t, `UPDATE files SET post = 2 WHERE reply = 2`)
+		testkit.Must(t, erase(t, source, acme))
+		testkit.Equal(t, "files at the target and the source", []int{to.Count(t, "files"), from.Count(t, "files")}, []int{4, 3})
+	})
+}
+
+func TestARowBelongsToTheTenantThatMayDeleteIt(t *testing.T) {
+	t.Parallel()
+	s := testkit.Postgres(t)
+	s.Exec(t, `CREATE TABLE letters (sender text, recipient text); INSERT INTO letters VALUES ('acme', 'globex'), ('globex', 'acme');
+		CREATE POLICY received ON letters FOR SELECT USING (recipient = writegate.current_tenant());
+		CREATE POLICY sent ON letters USING (sender = writegate.current_tenant());
+		CREATE TABLE themes (org text); CREATE POLICY own_or_common ON themes USING (org = writegate.current_tenant() OR org IS NULL);
+		CREATE TABLE plans (id int); CREATE POLICY any_tenant ON plans USING (writegate.current_tenant() IS NOT NULL); COMMENT ON TABLE plans IS 'writegate:shared'`)
+	report, err := deskOf(t, s).EraseTenant(t.Context(), acme, operator.EraseOptions{})
+	testkit.Equal(t, "warnings", []any{len(report.Warnings), err}, []any{2, nil})
+	testkit.Says(t, fmt.Errorf("%v", report.Warnings), "by their recipient", "does not cover public.themes")
+	testkit.Equal(t, "whose letter is left", testkit.Value[string](t, s, `SELECT string_agg(sender, ' ') FROM letters`), globex)
+}
+
+func TestSQLiteMovesFullTextTablesAndColumnsWithoutAType(t *testing.T) {
+	t.Parallel()
+	from, to := testkit.SQLite(t), testkit.SQLite(t)
+	const schema = `CREATE TABLE posts (id integer PRIMARY KEY, org); CREATE VIRTUAL TABLE words USING fts5 (org UNINDEXED, body);
+		INSERT INTO writegate_tenant_tables VALUES ('posts', 'org'), ('words', 'org');`
+	from.Exec(t, schema+`INSERT INTO posts VALUES (40, '7'), (41, 7), (42, cast('7' AS blob)), (43, '07'), (44, 8);
+		INSERT INTO words (rowid, org, body) SELECT id, org, 'post' || id FROM posts`)
+	to.Exec(t, schema+`INSERT INTO words (rowid, org, body) VALUES (41, 8, 'theirs')`)
+	source, target := deskOf(t, from), deskOf(t, to)
+	file := export(t, source, "7", false)
+	is(t, tryImport(t, target, file), operator.ErrCollision)
+	to.Exec(t, `DELETE FROM words`)
+	testkit.Must(t, tryImport(t, target, file))
+	testkit.Must(t, erase(t, source, "7"))
+	testkit.Equal(t, "the post that a search finds", testkit.Value[int](t, to, `SELECT rowid FROM words WHERE words MATCH 'post41'`), 41)
+	testkit.Equal(t, "rows", []int{to.Count(t, "posts"), to.Count(t, "words"), from.Count(t, "posts"), from.Count(t, "words")}, []int{3, 3, 2, 2})
 }
 
 func TestSequencesThatShareOutIDsStayApart(t *testing.T) {
