@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/writegate/writegate"
+	"github.com/writegate/writegate/internal/cli/settings"
 	"github.com/writegate/writegate/operator"
 )
 
@@ -33,6 +34,11 @@ func (c *tenantCommand) operate(ctx context.Context, in *invocation, work func(*
 	s, err := in.settings()
 	if err != nil {
 		return err
+	}
+	if s.Secret == "" && !s.Production && fileExists(filepath.Join(in.data, settings.SecretFile)) {
+		if s.Secret, err = settings.DevelopmentSecret(in.data); err != nil {
+			return err
+		}
 	}
 	config := writegate.Config{Environment: writegate.Development, WithoutRLS: true, Logger: in.log}
 	if s.Secret != "" {

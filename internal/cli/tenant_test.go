@@ -45,3 +45,12 @@ func TestATenantsWholeLifeBesideARunningDemo(t *testing.T) {
 		ada.Patch(t, guild, "other", change).Want(t, 409, "revision_conflict")
 	})
 }
+
+func TestAnImportWarnsOfAnotherDevelopmentSecret(t *testing.T) {
+	t.Parallel()
+	from, to := demotest.NewSite(t), demotest.NewSite(t)
+	guild, file := from.Start(t).Login(t, "ada").CreateGuild(t), from.Path("guild.jsonl")
+	to.Start(t)
+	from.Run(t, "tenant", "export", guild, "--file", file, "--freeze").Want(t, 0)
+	to.Run(t, "tenant", "import", "--file", file).Want(t, 0, "the source's secret")
+}

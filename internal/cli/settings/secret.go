@@ -13,9 +13,12 @@ import (
 // NewSecret returns a random secret that is long enough for production.
 func NewSecret() string { return rand.Text() + rand.Text() }
 
+// SecretFile has the development secret, in the data folder.
+const SecretFile = "secret"
+
 // DevelopmentSecret returns the secret kept in a folder, and makes it the first time.
 func DevelopmentSecret(dir string) (string, error) {
-	path := filepath.Join(dir, "secret")
+	path := filepath.Join(dir, SecretFile)
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		// A link, unlike a rename, fails if a rival was first; all then read the rival's.
