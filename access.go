@@ -111,7 +111,7 @@ func (g *Gate) outline() access.Outline {
 	slices.SortFunc(actions, func(a, b access.Action) int { return strings.Compare(a.Name, b.Name) })
 	config := g.config
 	config.Messages = g.messages.custom // The application may have changed its own map since.
-	return access.Outline{Config: config, Actions: actions}
+	return access.Outline{Config: config, Sessions: g.sessions != nil, Actions: actions}
 }
 
 // intercepted lets package gatetest stand in for an effect's receiver.

@@ -53,7 +53,7 @@ func (g *Gate) cleanUp(ctx context.Context, job string, sweep func(context.Conte
 // countAudit keeps up the sums behind the operator's charts. It warns once for each outage.
 func (g *Gate) countAudit(ctx context.Context) error {
 	for failing := false; task.Sleep(ctx, countEvery); {
-		err := g.store.CountAudit(ctx, time.Now())
+		err := g.store.CountAudit(ctx, time.Time{})
 		if err != nil && !failing && ctx.Err() == nil {
 			g.log.WarnContext(ctx, "writegate: counting audit rows failed", "error", err)
 		}

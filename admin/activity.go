@@ -48,6 +48,8 @@ type activity struct {
 	TurnsCut bool               `json:"turns_cut"`
 	Actions  []store.NamedCount `json:"actions"`
 	Tenants  []store.NamedCount `json:"tenants"`
+
+	now time.Time
 }
 
 // series counts like audit rows, step by step.
@@ -61,21 +63,25 @@ type series struct {
 func (s *server) activity(ctx context.Context, _ *writegate.Call, in activityQuery) (activity, error) {
 	length, _ := notation.Duration(cmp.Or(in.Since, "1h"))
 	i := slices.IndexFunc(periods(), func(p period) bool { return p.length == length })
-	q := store.ActivityQuery{Now: time.Now(), Tenant: strings.TrimSpace(in.Tenant), Top: busiest}
+	q := store.ActivityQuery{Tenant: strings.TrimSpace(in.Tenant), Top: busiest}
 	switch {
 	case i < 0:
 		return activity{}, writegate.Invalid("since", "must be 1h, 1d or 1w")
 	case q.Tenant != "" && input.NameFault(q.Tenant, input.MaxName) != "":
 		return activity{}, writegate.Invalid("tenant", "is no tenant's name")
 	}
-	q.Span = store.Spans()[i]
+	now, err := s.now(ctx)
+	if err != nil {
+		return activity{}, err
+	}
+	q.Span, q.Now = store.Spans()[i], now
 	found, err := s.parts.Store.ReadActivity(ctx, q)
 	if err != nil {
 		return activity{}, s.parts.Coded(err)
 	}
 	a := activity{
 		Period: periods()[i].Name, Tenant: q.Tenant, Since: time.Unix(q.Since(q.Now), 0).UTC(), Step: time.Duration(q.Step) * time.Second,
-		Reached: found.Reached.UTC(), Tenants: orEmpty(found.Tenants), Turns: map[string]int64{},
+		Reached: found.Reached.UTC(), Tenants: orEmpty(found.Tenants), Turns: map[string]int64{}, now: now,
 	}
 	a.addCounts(q.Span, found.Counts)
 	var turns int64
@@ -97,7 +103,7 @@ func (a *activity) addCounts(span store.Span, counts []store.ActivityCount) {
 		if all[key] == nil {
 			all[key] = &series{Outcome: c.Outcome, Code: c.Code, Counts: make([]int64, span.Steps)}
 		}
-		// The store's clock may be a little ahead.
+		// The next step may have begun since now was read.
 		all[key].Counts[min((c.Start-a.Since.Unix())/span.Step, span.Steps-1)] += c.Count
 		all[key].Total += c.Count
 		actions[c.Action] += c.Count

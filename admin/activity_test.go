@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/internal/store"
@@ -85,26 +86,53 @@ func TestActivityAgreesWithTheAuditLog(t *testing.T) {
 	})
 }
 
-func TestARowThatCommitsLateIsCounted(t *testing.T) {
+func TestAnOpenTransactionHoldsUpNoCountAndIsCountedOnce(t *testing.T) {
 	t.Parallel()
 	s := testkit.Postgres(t)
 	st := store.Unseal(s.Open(t))
-	late, err := pgx.Connect(t.Context(), s.OwnerURL)
-	testkit.Must(t, err)
-	defer late.Close(context.Background())
-	_, err = late.Exec(t.Context(), `BEGIN; INSERT INTO writegate.audit VALUES ('late', DEFAULT, DEFAULT, '', 'a', '', '', '', '', 'committed', '', '', '')`)
-	testkit.Must(t, err)
+	// begin leaves n audit rows uncommitted, and returns how to end that.
+	begin := func(n int) func(string) {
+		conn, err := pgx.Connect(t.Context(), s.OwnerURL)
+		testkit.Must(t, err)
+		t.Cleanup(func() { _ = conn.Close(context.Background()) })
+		run := func(sql string) {
+			_, err := conn.Exec(t.Context(), sql)
+			testkit.Must(t, err)
+		}
+		run(fmt.Sprintf(`BEGIN; INSERT INTO writegate.audit (tenant, request_id, action, actor_kind, actor_id, resource_type, resource_id, outcome, code, changes, address_hash)
+			SELECT 'late', '', 'a', '', '', '', '', 'committed', '', '', '' FROM generate_series(1, %d)`, n))
+		return run
+	}
+	read := func() (n int) {
+		a, err := st.ReadActivity(t.Context(), store.ActivityQuery{Span: store.Spans()[1], Now: time.Now()})
+		testkit.Must(t, err)
+		for _, c := range a.Counts {
+			n += int(c.Count)
+		}
+		return n
+	}
+	count := func(when string, want int) {
+		var nodes errgroup.Group
+		for range 3 {
+			nodes.Go(func() error { return st.CountAudit(t.Context(), time.Time{}) })
+		}
+		testkit.Must(t, nodes.Wait())
+		sum := testkit.Value[int](t, s, `SELECT sum(n)::bigint FROM writegate.activity_totals WHERE step = 3600`)
+		testkit.Equal(t, "the sums and the answer "+when, []int{sum, read()}, []int{want, want})
+	}
+	long, short, large, undone := begin(1), begin(2), begin(6000), begin(4)
 	admintest.FillAudit(t, s, 10, 1, time.Minute)
-	done := make(chan error, 1)
-	go func() { done <- st.CountAudit(t.Context(), time.Now()) }()
-	// It gives the first count time to go wrong, and must itself wait until it gives up.
-	short, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
-	defer cancel()
-	testkit.Equal(t, "a count has ended", st.CountAudit(short, time.Now()) == nil, false)
-	_, err = late.Exec(t.Context(), `COMMIT`)
-	testkit.Must(t, err)
-	testkit.Must(t, testkit.Receive(t, "the count", done))
-	testkit.Equal(t, "rows", testkit.Value[int](t, s, `SELECT sum(n)::bigint FROM writegate.activity_totals WHERE step = 3600`), 11)
+	count("beside open transactions", 10)
+	short("COMMIT")
+	testkit.Equal(t, "the answer before the count", read(), 12)
+	count("after a commit inside the gap", 12)
+	large("COMMIT")
+	undone("ROLLBACK")
+	admintest.FillAudit(t, s, 10, 1, time.Minute)
+	count("after more than a batch", 6022)
+	long("COMMIT")
+	count("at the end", 6023)
+	testkit.Equal(t, "gaps", s.Count(t, s.Table("activity_gaps")), 0)
 }
 
 func TestChartsThatAreBehindSaySoUntilRunHasCounted(t *testing.T) {

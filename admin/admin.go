@@ -108,6 +108,12 @@ func (s *server) route(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
+// now is by the store's clock, which has stamped the records. This node's may differ.
+func (s *server) now(ctx context.Context) (time.Time, error) {
+	now, err := s.parts.Store.Now(ctx)
+	return now.UTC(), s.parts.Coded(err)
+}
+
 type execute[In, Out any] = func(context.Context, *writegate.Call, In) (Out, error)
 
 // define serves an action as JSON at api/NAME. It has no transaction, because the

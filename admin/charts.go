@@ -47,7 +47,7 @@ type ranking struct {
 }
 
 // Behind reports whether so much is uncounted that the charts would mislead.
-func (a activity) Behind() bool { return !a.Reached.IsZero() && time.Since(a.Reached) > lateAfter }
+func (a activity) Behind() bool { return !a.Reached.IsZero() && a.now.Sub(a.Reached) > lateAfter }
 
 // StepName says how long a column is.
 func (a activity) StepName() string {

@@ -2,8 +2,11 @@ package admin_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"html"
+	"net/http"
+	"net/http/httptest"
 	"net/url"
 	"regexp"
 	"strings"
@@ -12,6 +15,9 @@ import (
 	"time"
 
 	"github.com/writegate/writegate"
+	"github.com/writegate/writegate/admin"
+	"github.com/writegate/writegate/internal/access"
+	"github.com/writegate/writegate/internal/store"
 	"github.com/writegate/writegate/internal/testkit"
 	"github.com/writegate/writegate/internal/testkit/admintest"
 	"github.com/writegate/writegate/internal/testkit/demotest"
@@ -110,6 +116,93 @@ func TestAnOutdatedDecisionSendsNoThirdCopy(t *testing.T) {
 	})
 }
 
+// skewed is a store whose clock is an hour behind the node's.
+type skewed struct{ store.Store }
+
+func (s skewed) Now(ctx context.Context) (time.Time, error) {
+	now, err := s.Store.Now(ctx)
+	return now.Add(-time.Hour), err
+}
+
+func TestPagesGoByTheStoresClock(t *testing.T) {
+	testkit.Each(t, func(t *testing.T, s testkit.Site) {
+		id := admintest.NewHost(t, s).Turn(t, writegate.TurnParked, "acme", "1")
+		mux := http.NewServeMux()
+		server := httptest.NewServer(mux)
+		defer server.Close()
+		gate := testkit.NewGate(t, store.NewSeal(skewed{store.Unseal(s.Open(t))}), writegate.Config{
+			Environment: writegate.Development, Owners: []writegate.Actor{owner}, Browser: &writegate.Browser{BaseURL: server.URL},
+		})
+		page, err := admin.New(gate, admin.Config{Authenticate: func(*http.Request) (writegate.Identity, error) { return writegate.Identity{Actor: owner}, nil }})
+		testkit.Must(t, err)
+		mux.Handle("/", page)
+		v := visitor{(&demotest.Demo{URL: server.URL}).Client(), t}
+		v.URL += "/"
+		for page, form := range map[string]string{"turn?id=" + id: "turn.change", "turns?state=parked": "turns.change"} {
+			asOf, err := time.Parse(time.RFC3339, v.open(page, form).values.Get("as_of"))
+			testkit.Equal(t, page, []any{time.Since(asOf).Round(time.Hour), err}, []any{time.Hour, nil})
+		}
+		testkit.Equal(t, "the charts' start", time.Since(fetch[activity](v, "activity").Since).Round(time.Hour), 2*time.Hour)
+		v.changes("0", "turns.change", `{"do":"retry","all":true,"as_of":"`+v.Get(t, "api/turns").Field("as_of")+`"}`)
+	})
+}
+
+func TestAChangeThatTheReleaseAnsweredIsReplayed(t *testing.T) {
+	t.Parallel()
+	s := testkit.SQLite(t)
+	v := visit(t, admintest.NewHost(t, s), "owner")
+	type terms struct {
+		Reason string `json:"reason"`
+		For    string `json:"for"`
+	}
+	type subject struct {
+		Kind    string `json:"kind"`
+		Subject string `json:"subject"`
+	}
+	type decision struct {
+		Do   string `json:"do"`
+		Note string `json:"note"`
+		Step string `json:"step"`
+	}
+	replays(v, s, "maintenance.end", struct{}{})
+	replays(v, s, "maintenance.start", struct {
+		terms
+		AllowOwners bool `json:"allow_owners"`
+	}{terms: terms{Reason: "upgrade"}})
+	replays(v, s, "blocks.remove", subject{"user", "ada"})
+	replays(v, s, "blocks.add", struct {
+		subject
+		terms
+	}{subject{"user", "ada"}, terms{Reason: "spam"}})
+	replays(v, s, "turn.change", struct {
+		ID string `json:"id"`
+		decision
+		Result string `json:"result"`
+	}{ID: "1", decision: decision{Do: "resend"}})
+	replays(v, s, "turns.change", struct {
+		Tenant string `json:"tenant"`
+		Name   string `json:"name"`
+		State  string `json:"state"`
+		All    bool   `json:"all"`
+		decision
+	}{All: true, decision: decision{Do: "resend"}})
+}
+
+// replays has another node answer a change with the release's input, and repeats it through v.
+func replays[In any](v visitor, s testkit.Site, name string, in In) {
+	type out = map[string]int
+	released, err := writegate.Define(s.Gate(v.t, writegate.Config{}), writegate.Spec[In, out]{
+		Name: "writegate.admin." + name, Scope: writegate.NoTenant, Authorize: writegate.Anyone[In], Idempotency: &writegate.Idempotency[In]{},
+		Execute: func(context.Context, *writegate.Call, In) (out, error) { return out{"changed": 7}, nil },
+	})
+	testkit.Must(v.t, err)
+	_, err = released.Do(v.t.Context(), writegate.Request{Actor: owner, IdempotencyKey: "key"}, in)
+	testkit.Must(v.t, err)
+	body, err := json.Marshal(in)
+	testkit.Must(v.t, err)
+	testkit.Equal(v.t, name, v.Send(v.t, "POST", "api/"+name, string(body), "Idempotency-Key", "key").Field("changed"), "7")
+}
+
 func TestAnOutdatedCancelSparesOnAbort(t *testing.T) {
 	testkit.Each(t, func(t *testing.T, s testkit.Site) {
 		h := admintest.NewHost(t, s)
@@ -177,7 +270,7 @@ func TestAFormShowsTheTermsAndAStaleOneIsRefused(t *testing.T) {
 		shows(t, v.formIn(refused, "maintenance.start").send(), 200, "“older”")
 
 		v.changes("1", "blocks.add", `{"kind":"tenant","subject":"acme","reason":"unpaid","for":"1w"}`)
-		before, err := desk.ShowBlock(t.Context(), operator.Block{Tenant: "acme"})
+		before, err := access.Of(desk).ShowBlock(t.Context(), operator.Block{Tenant: "acme"})
 		testkit.Must(t, err)
 		lift, onTenant := v.open("blocks", "blocks.remove"), v.open("tenant?tenant=acme", "tenant.block")
 		shows(t, v.open("blocks?kind=tenant&subject=acme", "blocks.add").send("reason", "fraud"), 200, "until "+before.Until.UTC().Format(time.DateTime)+": “fraud”")
@@ -194,7 +287,7 @@ func TestChangesToOneRuleDoNotOverwriteEachOther(t *testing.T) {
 		var all sync.WaitGroup
 		for range 8 {
 			all.Go(func() {
-				if err := desk.ChangeMaintenance(t.Context(), func(m *operator.Maintenance) (*operator.Maintenance, error) {
+				if err := access.Of(desk).ChangeMaintenance(t.Context(), func(m *operator.Maintenance) (*operator.Maintenance, error) {
 					if m == nil {
 						m = &operator.Maintenance{}
 					}

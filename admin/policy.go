@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/writegate/writegate"
+	"github.com/writegate/writegate/internal/access"
 	"github.com/writegate/writegate/internal/notation"
 	"github.com/writegate/writegate/internal/web"
 	"github.com/writegate/writegate/operator"
@@ -102,7 +103,7 @@ func (s *server) mountMaintenance() {
 	on := read(s, "maintenance", s.showMaintenance)
 	change(s, "maintenance.start", on, s.startMaintenance)
 	change(s, "maintenance.end", on, func(ctx context.Context, c *writegate.Call, in seen) (out changed, err error) {
-		err = s.desk.For(c).ChangeMaintenance(ctx, func(current *operator.Maintenance) (*operator.Maintenance, error) {
+		err = access.Of(s.desk.For(c)).ChangeMaintenance(ctx, func(current *operator.Maintenance) (*operator.Maintenance, error) {
 			was := maintenanceOf(current)
 			if out = (changed{0, "Maintenance was off already, so nothing was changed."}); !was.On {
 				return nil, nil
@@ -120,7 +121,7 @@ func (s *server) showMaintenance(ctx context.Context, _ *writegate.Call, _ struc
 }
 
 func (s *server) startMaintenance(ctx context.Context, c *writegate.Call, in maintenanceStart) (out changed, err error) {
-	err = s.desk.For(c).ChangeMaintenance(ctx, func(current *operator.Maintenance) (*operator.Maintenance, error) {
+	err = access.Of(s.desk.For(c)).ChangeMaintenance(ctx, func(current *operator.Maintenance) (*operator.Maintenance, error) {
 		was := maintenanceOf(current)
 		until, err := in.until(was.Until)
 		next := &operator.Maintenance{Reason: strings.TrimSpace(in.Reason), Until: until, AllowOwners: in.AllowOwners}
@@ -205,7 +206,7 @@ func (s *server) listBlocks(ctx context.Context, _ *writegate.Call, in blockQuer
 	if err != nil {
 		return out, err
 	}
-	found, err := s.desk.ShowBlock(ctx, b)
+	found, err := access.Of(s.desk).ShowBlock(ctx, b)
 	if found != nil {
 		out.Picked = new(blockOf(b, found))
 	}
@@ -234,7 +235,7 @@ func (s *server) addBlock(ctx context.Context, c *writegate.Call, in blockAdd) (
 	if b.Network.IsValid() {
 		b.Network = web.PlainRange(b.Network)
 	}
-	err = s.desk.For(c).ChangeBlock(ctx, b, func(current *operator.Block) (_ *operator.Block, err error) {
+	err = access.Of(s.desk.For(c)).ChangeBlock(ctx, b, func(current *operator.Block) (_ *operator.Block, err error) {
 		was, next := blockOf(b, current), b
 		next.Reason = strings.TrimSpace(in.Reason)
 		next.Until, err = in.until(was.Until)
@@ -252,7 +253,7 @@ func (s *server) removeBlock(ctx context.Context, c *writegate.Call, in subject)
 	if err != nil {
 		return out, err
 	}
-	err = s.desk.For(c).ChangeBlock(ctx, b, func(current *operator.Block) (*operator.Block, error) {
+	err = access.Of(s.desk.For(c)).ChangeBlock(ctx, b, func(current *operator.Block) (*operator.Block, error) {
 		was := blockOf(b, current)
 		if out = (changed{0, was.describe() + " Nothing was changed."}); current == nil {
 			return nil, nil

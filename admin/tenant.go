@@ -11,6 +11,7 @@ import (
 
 	"github.com/writegate/writegate"
 	"github.com/writegate/writegate/httpgate"
+	"github.com/writegate/writegate/internal/access"
 	"github.com/writegate/writegate/operator"
 )
 
@@ -43,7 +44,7 @@ func (s *server) showTenant(ctx context.Context, c *writegate.Call, in activityQ
 	var errs [4]error
 	subject := operator.Block{Tenant: t.Tenant}
 	var found *operator.Block
-	found, errs[0] = s.desk.ShowBlock(ctx, subject)
+	found, errs[0] = access.Of(s.desk).ShowBlock(ctx, subject)
 	t.Block = blockOf(subject, found)
 	t.Turns, errs[1] = s.listTurns(ctx, c, turnQuery{Tenant: t.Tenant, paging: paging{Limit: tenantRows}})
 	t.Schedules, errs[2] = s.listSchedules(ctx, c, scheduleQuery{Tenant: t.Tenant, paging: paging{Limit: tenantRows}})

@@ -22,7 +22,13 @@ type moment struct {
 }
 
 // timeline orders what happened to a turn by time.
-func timeline(t operator.TurnDetail) []moment {
+func timeline(t operator.TurnDetail, now time.Time) []moment {
+	orNow := func(at time.Time) time.Time {
+		if at.IsZero() {
+			return now
+		}
+		return at
+	}
 	end := orNow(t.FinishedAt)
 	children := map[string]*operator.Turn{}
 	for i, child := range t.Children {
@@ -76,13 +82,6 @@ func place(all []moment, start time.Time) {
 		m.Size = max(percent(min(m.Took, life-m.After), life), least)
 		m.Offset = min(percent(m.After, life), 100-m.Size)
 	}
-}
-
-func orNow(t time.Time) time.Time {
-	if t.IsZero() {
-		return time.Now()
-	}
-	return t
 }
 
 // kindOf says what a step is, in the manual's words.

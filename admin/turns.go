@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/writegate/writegate"
+	"github.com/writegate/writegate/internal/access"
 	"github.com/writegate/writegate/internal/notation"
 	"github.com/writegate/writegate/operator"
 )
@@ -21,7 +22,21 @@ type turnQuery struct {
 type turnList struct {
 	Turns []operator.Turn `json:"turns"`
 	Next  string          `json:"next"`
+	looked
 }
+
+type turnPage struct {
+	operator.TurnDetail
+	looked
+}
+
+// looked is from before the turns were read, for the changes that must spare what is newer.
+type looked struct {
+	AsOf time.Time `json:"as_of"`
+}
+
+// Stamp is AsOf for a form.
+func (l looked) Stamp() string { return l.AsOf.Format(time.RFC3339Nano) }
 
 type turnID struct {
 	ID string `json:"-" query:"id"`
@@ -39,7 +54,7 @@ type decision struct {
 }
 
 func (d decision) change() operator.TurnChange {
-	return operator.TurnChange{Do: operator.TurnOp(d.Do), Note: d.Note, Step: d.Step, AsOf: d.AsOf}
+	return operator.TurnChange{Do: operator.TurnOp(d.Do), Note: d.Note, Step: d.Step}
 }
 
 func (d decision) done(n int) changed {
@@ -75,22 +90,29 @@ type bulkChange struct {
 
 func (s *server) mountTurns() {
 	list := read(s, "turns", s.listTurns)
-	one := read(s, "turn", func(ctx context.Context, _ *writegate.Call, in turnID) (operator.TurnDetail, error) {
-		return s.desk.ShowTurn(ctx, operator.TurnFilter{AllTenants: true, ID: in.ID})
+	one := read(s, "turn", func(ctx context.Context, _ *writegate.Call, in turnID) (out turnPage, err error) {
+		if out.AsOf, err = s.now(ctx); err == nil {
+			out.TurnDetail, err = s.desk.ShowTurn(ctx, operator.TurnFilter{AllTenants: true, ID: in.ID})
+		}
+		return out, err
 	})
 	change(s, "turn.change", one, s.changeTurn)
 	change(s, "turns.change", list, func(ctx context.Context, c *writegate.Call, in bulkChange) (changed, error) {
 		if !in.All {
 			return changed{}, writegate.Invalid("all", "must be set, to confirm a change to every turn that matches")
 		}
-		n, err := s.desk.For(c).ChangeTurns(ctx, notation.Turns(in.Tenant, in.Name, in.State), in.change())
+		n, err := access.Of(s.desk.For(c)).AsOf(in.AsOf).ChangeTurns(ctx, notation.Turns(in.Tenant, in.Name, in.State), in.change())
 		return in.done(n), err
 	})
 }
 
 func (s *server) listTurns(ctx context.Context, _ *writegate.Call, in turnQuery) (turnList, error) {
+	now, err := s.now(ctx)
+	if err != nil {
+		return turnList{}, err
+	}
 	list, next, err := s.desk.ListTurns(ctx, operator.TurnQuery{TurnFilter: notation.Turns(in.Tenant, in.Name, in.State), Cursor: in.Cursor, Limit: in.limit()})
-	return turnList{orEmpty(list), next}, err
+	return turnList{orEmpty(list), next, looked{now}}, err
 }
 
 func (s *server) changeTurn(ctx context.Context, c *writegate.Call, in turnChange) (changed, error) {
@@ -108,5 +130,5 @@ func (s *server) changeTurn(ctx context.Context, c *writegate.Call, in turnChang
 			return changed{}, writegate.ErrTurnState
 		}
 	}
-	return in.done(1), s.desk.For(c).ChangeTurn(ctx, filter, order)
+	return in.done(1), access.Of(s.desk.For(c)).AsOf(in.AsOf).ChangeTurn(ctx, filter, order)
 }

@@ -32,9 +32,7 @@ func newSite() *page.Site {
 // view is what every template gets.
 type view struct {
 	Page, LoginURL, HomeURL, CSRFToken, Operator string
-	// AsOf is from before the page was read, for the forms that must spare what is newer.
-	AsOf   string
-	server *server
+	server                                       *server
 	// Data is the read action's answer, and Filter its input.
 	Data   any
 	Filter *form
@@ -45,7 +43,7 @@ type view struct {
 
 func newView(s *server, page string, query url.Values, refused *form) *view {
 	v := &view{
-		Page: page, LoginURL: s.config.LoginURL, HomeURL: s.config.HomeURL, AsOf: time.Now().UTC().Format(time.RFC3339Nano),
+		Page: page, LoginURL: s.config.LoginURL, HomeURL: s.config.HomeURL,
 		server: s, Filter: &form{name: "filter", values: query}, Refused: refused,
 	}
 	maps.DeleteFunc(query, func(_ string, values []string) bool { return slices.Equal(values, []string{""}) })

@@ -1,6 +1,6 @@
 // Package operator looks into a gate and intervenes: maintenance, blocks, sessions,
-// the audit log, turns, schedules, effects in doubt and undelivered events. Package
-// admin and the writegate command are built on it.
+// the audit log, turns, schedules, effects in doubt, undelivered events and whole
+// tenants. Package admin and the writegate command are built on it.
 //
 //	desk := operator.New(gate).As(writegate.User("42"))
 //	err := desk.Block(ctx, operator.Block{Tenant: "acme", Reason: "unpaid"})
@@ -24,22 +24,36 @@ import (
 
 // Desk does an operator's work on one gate. It is safe for concurrent use.
 type Desk struct {
+	door
 	gate      access.Parts
 	by        writegate.Actor
 	requestID string
+	// asOf, if set, is when the operator looked at the turns, by the store's clock.
+	asOf time.Time
+}
+
+// door lets the page and the command reach extras, without exporting them.
+type door = access.Door[extras]
+
+// extras has the methods that only the page and the command need.
+type extras struct{ desk *Desk }
+
+func newDesk(d Desk) *Desk {
+	d.door = access.NewDoor(extras{&d})
+	return &d
 }
 
 // New returns a desk whose changes are audited as those of system:writegate.
 func New(gate *writegate.Gate) *Desk {
-	return &Desk{gate: access.Of(gate), by: writegate.Actor(store.System())}
+	return newDesk(Desk{gate: access.Of(gate), by: writegate.Actor(store.System())})
 }
 
 // As returns a desk whose audit rows name the given actor, who must not be anonymous.
-func (d *Desk) As(actor writegate.Actor) *Desk { return &Desk{gate: d.gate, by: actor} }
+func (d *Desk) As(actor writegate.Actor) *Desk { return newDesk(Desk{gate: d.gate, by: actor}) }
 
 // For returns a desk whose audit rows name the call's actor and request id.
 func (d *Desk) For(call *writegate.Call) *Desk {
-	return &Desk{gate: d.gate, by: call.Actor(), requestID: call.RequestID()}
+	return newDesk(Desk{gate: d.gate, by: call.Actor(), requestID: call.RequestID()})
 }
 
 func (d *Desk) checkAuthor() error { return checkActor("operator", d.by) }

@@ -37,21 +37,21 @@ type Block struct {
 }
 
 // StartMaintenance takes effect with the next request on every node. It replaces all the
-// terms of a running one; ChangeMaintenance can keep some.
+// terms of a running one.
 func (d *Desk) StartMaintenance(ctx context.Context, m Maintenance) error {
 	return d.setRule(ctx, m.rule())
 }
 
 // EndMaintenance ends maintenance. If that is off, nothing is audited.
 func (d *Desk) EndMaintenance(ctx context.Context) error {
-	return d.ChangeMaintenance(ctx, func(*Maintenance) (*Maintenance, error) { return nil, nil })
+	return extras{d}.ChangeMaintenance(ctx, func(*Maintenance) (*Maintenance, error) { return nil, nil })
 }
 
 // ChangeMaintenance replaces the maintenance in force by what change makes of it; nil stands
 // for none. If someone else changes it meanwhile, change is called again. Its error, or
 // the same terms, leave all as it is, without an audit row.
-func (d *Desk) ChangeMaintenance(ctx context.Context, change func(current *Maintenance) (*Maintenance, error)) error {
-	return d.changeRule(ctx, store.Rule{Kind: store.Maintenance}, func(found *store.Rule) (*store.Rule, error) {
+func (x extras) ChangeMaintenance(ctx context.Context, change func(current *Maintenance) (*Maintenance, error)) error {
+	return x.desk.changeRule(ctx, store.Rule{Kind: store.Maintenance}, func(found *store.Rule) (*store.Rule, error) {
 		next, err := change(convert(found, maintenanceOf))
 		return convert(next, Maintenance.rule), err
 	})
@@ -72,17 +72,17 @@ func (d *Desk) Block(ctx context.Context, b Block) error {
 
 // Unblock lifts the block on b's subject. If there is none, nothing is audited.
 func (d *Desk) Unblock(ctx context.Context, b Block) error {
-	return d.ChangeBlock(ctx, b, func(*Block) (*Block, error) { return nil, nil })
+	return extras{d}.ChangeBlock(ctx, b, func(*Block) (*Block, error) { return nil, nil })
 }
 
 // ChangeBlock is ChangeMaintenance for the block on b's subject. Only the Reason and
 // Until of what change returns count.
-func (d *Desk) ChangeBlock(ctx context.Context, b Block, change func(current *Block) (*Block, error)) error {
+func (x extras) ChangeBlock(ctx context.Context, b Block, change func(current *Block) (*Block, error)) error {
 	rule, err := b.rule()
 	if err != nil {
-		return d.gate.Coded(err)
+		return x.desk.gate.Coded(err)
 	}
-	return d.changeRule(ctx, rule, func(found *store.Rule) (*store.Rule, error) {
+	return x.desk.changeRule(ctx, rule, func(found *store.Rule) (*store.Rule, error) {
 		next, err := change(convert(found, blockOf))
 		return convert(next, func(b Block) store.Rule {
 			return store.Rule{Kind: rule.Kind, Subject: rule.Subject, Reason: b.Reason, Until: b.Until}
@@ -108,7 +108,7 @@ func (b Block) rule() (rule store.Rule, err error) {
 	case network && !actor && !tenant:
 		rule.Kind, rule.Subject = store.NetworkBlock, web.PlainRange(b.Network).String()
 	default:
-		err = errors.New("operator: a Block needs exactly one of writegate.Actor, Tenant and Network")
+		err = errors.New("operator: a Block needs exactly one of Actor, Tenant and Network")
 	}
 	return rule, err
 }

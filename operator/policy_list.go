@@ -26,7 +26,8 @@ func maintenanceOf(r store.Rule) Maintenance {
 }
 
 // ShowBlock returns the block in force on b's subject, or nil. On PostgreSQL it needs the owner role.
-func (d *Desk) ShowBlock(ctx context.Context, b Block) (*Block, error) {
+func (x extras) ShowBlock(ctx context.Context, b Block) (*Block, error) {
+	d := x.desk
 	rule, err := b.rule()
 	if err != nil {
 		return nil, d.gate.Coded(err)

@@ -72,9 +72,14 @@ type TurnChange struct {
 	// Attempt, if set, is the number of the latest attempt that the operator saw. It keeps a
 	// decision about one turn's effect from being applied to a later attempt.
 	Attempt int
-	// AsOf, if set, is when the operator looked. The change then spares what is newer: a turn,
-	// a doubt, or an OnAbort that a cancel would give up.
-	AsOf time.Time
+}
+
+// AsOf returns a desk whose changes spare what is newer than at: a turn, a doubt, or an
+// OnAbort that a cancel would give up. The zero time spares nothing.
+func (x extras) AsOf(at time.Time) *Desk {
+	d := *x.desk
+	d.asOf = at
+	return newDesk(d)
 }
 
 // ChangeTurn changes the turn whose ID the filter has. It fails with not_found or
@@ -89,18 +94,18 @@ func (d *Desk) ChangeTurn(ctx context.Context, f TurnFilter, c TurnChange) error
 	}
 	order := d.order(c)
 	order.Insist = true
-	return d.gate.Coded(d.changeAsOf(ctx, t, order, c.AsOf))
+	return d.gate.Coded(d.changeAsOf(ctx, t, order))
 }
 
 // changeAsOf leaves it to the store to refuse what has moved on since t was read.
-func (d *Desk) changeAsOf(ctx context.Context, t store.Turn, order turn.Order, asOf time.Time) error {
-	if asOf.IsZero() {
+func (d *Desk) changeAsOf(ctx context.Context, t store.Turn, order turn.Order) error {
+	if d.asOf.IsZero() {
 		return d.gate.Turns.Change(ctx, t, order)
 	}
-	if t.CreatedAt.After(asOf) {
+	if t.CreatedAt.After(d.asOf) {
 		return store.ErrTurnState
 	}
-	order.Insist = order.Insist && !t.Ending.At.After(asOf)
+	order.Insist = order.Insist && !t.Ending.At.After(d.asOf)
 	if order.Attempt == 0 && TurnOp(order.Op).resolves() {
 		steps, err := d.gate.Store.LoadSteps(ctx, t.Tenant, t.ID)
 		if err != nil {
@@ -109,7 +114,7 @@ func (d *Desk) changeAsOf(ctx context.Context, t store.Turn, order turn.Order, a
 		order.Step = cmp.Or(order.Step, store.Readable(t.Step))
 		for _, s := range steps {
 			if n := len(s.Attempts); n > 0 && store.Readable(s.Name) == order.Step {
-				if s.Attempts[n-1].At.After(asOf) {
+				if s.Attempts[n-1].At.After(d.asOf) {
 					return store.ErrOutdated
 				}
 				order.Attempt = s.Attempts[n-1].Number
@@ -148,7 +153,7 @@ func (d *Desk) ChangeTurns(ctx context.Context, filter TurnFilter, c TurnChange)
 		found, err = d.gate.Store.ListTurns(ctx, f, page)
 		for _, t := range found {
 			page.After, order.Insist = t.Seq, store.NeedsOperator(t.State)
-			switch err := d.changeAsOf(ctx, t, order, c.AsOf); {
+			switch err := d.changeAsOf(ctx, t, order); {
 			case err == nil:
 				changed++
 			case !errors.Is(err, store.ErrTurnState) && !errors.Is(err, store.ErrNoTurn):

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -13,6 +14,11 @@ import (
 // Ping avoids the pool of the actions: a busy store is not a broken one.
 func (s *pgStore) Ping(ctx context.Context) error {
 	return writeProbeResult(s.control(ctx, s.reserve.Load(), queueWriteProbe))
+}
+
+func (s *pgStore) Now(ctx context.Context) (now time.Time, err error) {
+	err = s.control(ctx, cmp.Or(s.owner, s.actions), func(b *pgx.Batch) { b.Queue(`SELECT clock_timestamp()`).QueryRow(into(&now)) })
+	return now, err
 }
 
 // queueWriteProbe adds statements that fail where a write would, but store nothing.

@@ -22,7 +22,12 @@ const withFresh = `
 
 const addCount = ` on conflict do update set n = n + excluded.n`
 
-func (s *sqliteStore) CountAudit(ctx context.Context, now time.Time) error {
+func (s *sqliteStore) CountAudit(ctx context.Context, now time.Time) (err error) {
+	if now.IsZero() {
+		if now, err = s.Now(ctx); err != nil {
+			return err
+		}
+	}
 	steps, since, earliest := store.SpanBounds(now)
 	for i := range steps {
 		if err := s.dropActivity(ctx, steps[i], since[i]); err != nil {
@@ -30,7 +35,7 @@ func (s *sqliteStore) CountAudit(ctx context.Context, now time.Time) error {
 		}
 	}
 	var counted, newest, first int64
-	err := s.data.read(ctx, func(c *conn) error {
+	err = s.data.read(ctx, func(c *conn) error {
 		_, err := c.get(`select counted, (select coalesce(max(id), 0) from writegate_audit) from writegate_activity_position`, nil, &counted, &newest)
 		return err
 	})

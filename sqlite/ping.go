@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/writegate/writegate/internal/store"
 )
@@ -26,6 +27,14 @@ func (s *sqliteStore) Ping(ctx context.Context) error {
 		}
 	}
 	return checkRoom(s.path)
+}
+
+func (s *sqliteStore) Now(ctx context.Context) (now time.Time, err error) {
+	err = s.data.read(ctx, func(c *conn) error {
+		now = time.UnixMicro(c.now)
+		return nil
+	})
+	return now, err
 }
 
 // checkRoom writes a file of its own. A write to the database would prove less,

@@ -26,7 +26,8 @@ func NewDoor[T any](behind T) Door[T] { return Door[T]{behind} }
 
 func (d Door[T]) open() T { return d.behind }
 
-// Of returns the Parts of a *writegate.Gate, or the OpenStream of a *writegate.Stream.
+// Of returns the Parts of a *writegate.Gate, the OpenStream of a *writegate.Stream, or the
+// further methods of an *operator.Desk.
 func Of[T any](public interface{ open() T }) T { return public.open() }
 
 // Parts are those of one gate.
@@ -71,6 +72,8 @@ type OpenStream[E, M any] func(ctx context.Context, envelope E, r stream.Request
 type Outline struct {
 	// Config is the writegate.Config, without its secrets.
 	Config any
+	// Sessions is false for a gate without Config.Browser or without a secret.
+	Sessions bool
 	// Actions are sorted by name.
 	Actions []Action
 }

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 
+	"github.com/writegate/writegate/internal/access"
 	"github.com/writegate/writegate/internal/notation"
 	"github.com/writegate/writegate/operator"
 )
@@ -61,7 +62,7 @@ type blockRemove struct {
 func (c *blockRemove) Run(ctx context.Context, in *invocation, parent *blockCommand) error {
 	return parent.change(ctx, in, blockState{subject: c.subject}, func(desk *operator.Desk, b operator.Block) error {
 		var found bool
-		err := desk.ChangeBlock(ctx, b, func(current *operator.Block) (*operator.Block, error) {
+		err := access.Of(desk).ChangeBlock(ctx, b, func(current *operator.Block) (*operator.Block, error) {
 			found = current != nil
 			return nil, nil
 		})

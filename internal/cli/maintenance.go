@@ -6,6 +6,7 @@ import (
 	"errors"
 	"strconv"
 
+	"github.com/writegate/writegate/internal/access"
 	"github.com/writegate/writegate/operator"
 )
 
@@ -79,7 +80,7 @@ func (maintenanceOff) Run(ctx context.Context, in *invocation, parent *maintenan
 func (c *maintenanceCommand) change(ctx context.Context, in *invocation, change func(*operator.Maintenance) (*operator.Maintenance, error)) (was *operator.Maintenance, err error) {
 	err = in.operate(ctx, func(desk *operator.Desk) error {
 		var next *operator.Maintenance
-		if err := desk.As(c.actor()).ChangeMaintenance(ctx, func(current *operator.Maintenance) (_ *operator.Maintenance, err error) {
+		if err := access.Of(desk.As(c.actor())).ChangeMaintenance(ctx, func(current *operator.Maintenance) (_ *operator.Maintenance, err error) {
 			was = current
 			next, err = change(current)
 			return next, err

@@ -124,7 +124,7 @@ func (t *simulator) addCredentials(e *writegate.Envelope[nothing], s *scenario) 
 			return id, nil
 		}
 	}
-	if t.browser && !s.has(SessionMissing) {
+	if t.session.Cookie != nil && !s.has(SessionMissing) {
 		e.Header.Set("Cookie", t.session.Cookie.Name+"="+t.session.Cookie.Value)
 	}
 	switch {

@@ -95,7 +95,7 @@ func TestPlansAnswerAnyCombinationAndTouchNothing(t *testing.T) {
 			for _, a := range gate.Actions {
 				described, err := describer.Describe(gate, a)
 				testkit.Must(t, err)
-				theatre, err := newSimulator(config, a, "no")
+				theatre, err := newSimulator(gate, a, "no")
 				testkit.Must(t, err)
 				defer theatre.close()
 				random := rand.New(rand.NewPCG(1, 2))
@@ -118,6 +118,24 @@ func someConditions(random *rand.Rand) (chosen []Condition) {
 		chosen = append(compatible(chosen, c), c)
 	}
 	return chosen
+}
+
+func TestAGateWithoutASecretHasOriginsButNoSessions(t *testing.T) {
+	gate := testkit.NewGate(t, store.NewSeal(untouchable{}), writegate.Config{
+		Environment: writegate.Development, Browser: &writegate.Browser{BaseURL: "http://localhost"},
+	})
+	_, err := writegate.Define(gate, hostSpec{
+		Name: "write", Scope: writegate.NoTenant, Authorize: writegate.Anyone[touchy],
+		Execute: func(context.Context, *writegate.Call, touchy) (touchy, error) { return touchy{}, nil },
+	})
+	testkit.Must(t, err)
+	outline := access.Of(gate).Outline()
+	described, err := NewDescriber("no").Describe(outline, outline.Actions[0])
+	testkit.Must(t, err)
+	testkit.Equal(t, "the caller", described.Caller, "a user whom the application's authenticator identifies")
+	for condition, code := range map[Condition]string{CSRFInvalid: "", SessionExpired: "authentication_required", OriginDeny: "origin_not_allowed"} {
+		testkit.Equal(t, string(condition), described.Plan.Answer(condition).Code, code)
+	}
 }
 
 func TestMessagesAreTheApplications(t *testing.T) {

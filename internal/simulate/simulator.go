@@ -57,7 +57,7 @@ func (r *Describer) Describe(host access.Outline, a access.Action) (_ Action, er
 
 // simulate finds the parts of a description that take calls.
 func simulate(host access.Outline, a access.Action, deny writegate.Code) (Action, error) {
-	t, err := newSimulator(host.Config.(writegate.Config), a, deny)
+	t, err := newSimulator(host, a, deny)
 	if err != nil {
 		return Action{}, fmt.Errorf("simulating %s: %w", a.Name, err)
 	}
@@ -92,16 +92,17 @@ type simulator struct {
 	session          writegate.Session
 }
 
-func newSimulator(host writegate.Config, a access.Action, deny writegate.Code) (t *simulator, err error) {
-	t = &simulator{spec: scripted(inert(a), allowsAnyone(a), deny), browser: host.Browser != nil}
-	t.cookies = t.browser && !a.CSRFOff
+func newSimulator(host access.Outline, a access.Action, deny writegate.Code) (t *simulator, err error) {
+	c := config(host)
+	t = &simulator{spec: scripted(inert(a), allowsAnyone(a), deny), browser: c.Browser != nil}
+	t.cookies = host.Sessions && !a.CSRFOff
 	if i := t.spec.Idempotency; i != nil && i.Scope == nil && (a.AuthOptional || a.AuthNone) {
 		t.spec.Idempotency = nil // Define adds this default, but does not accept it.
 	}
-	if t.gate, err = writegate.New(store.NewSeal(scenarioStore{}), config(host)); err != nil {
+	if t.gate, err = writegate.New(store.NewSeal(scenarioStore{}), c); err != nil {
 		return nil, err
 	}
-	if t.browser {
+	if host.Sessions {
 		if t.session, err = t.gate.CreateSession(context.Background(), writegate.User("user"), ""); err != nil {
 			return nil, err
 		}
@@ -116,11 +117,14 @@ func newSimulator(host writegate.Config, a access.Action, deny writegate.Code) (
 	return t, nil
 }
 
-func config(host writegate.Config) writegate.Config {
+func config(outline access.Outline) writegate.Config {
+	host := outline.Config.(writegate.Config)
 	c := writegate.Config{
-		Environment: writegate.Development, Secrets: []string{"simulation"},
-		Locale: host.Locale, Messages: host.Messages, DenialsPerMinute: math.MaxInt32,
+		Environment: writegate.Development, Locale: host.Locale, Messages: host.Messages, DenialsPerMinute: math.MaxInt32,
 		Logger: slog.New(slog.DiscardHandler), Observer: observer{},
+	}
+	if outline.Sessions {
+		c.Secrets = []string{"simulation"}
 	}
 	if host.Browser != nil {
 		c.Browser = &writegate.Browser{BaseURL: ownOrigin}

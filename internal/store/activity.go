@@ -7,12 +7,13 @@ import (
 
 // Activities is the part of the contract that sums up the audit log. It needs the owner.
 //
-// A write does nothing for it. CountAudit adds rows to the sums afterwards, in the order of
-// their ids, and so also those of a node that knows nothing of sums. A tenant's total over
+// A write does nothing for it. CountAudit adds rows to the sums afterwards, by their ids,
+// and so also those of a node that knows nothing of sums. A tenant's total over
 // each span is kept too, so that finding the busiest reads one row for each tenant.
 type Activities interface {
 	// CountAudit adds the new audit rows to the sums, each exactly once, and drops the
-	// steps that have left their span. Nodes may call it at the same time.
+	// steps that have left their span. It waits for no open transaction, and nodes may call it
+	// at the same time. A zero now stands for the store's clock.
 	CountAudit(ctx context.Context, now time.Time) error
 	// ReadActivity returns the sums, with up to MaxUncounted rows that are not in them yet.
 	ReadActivity(ctx context.Context, q ActivityQuery) (Activity, error)

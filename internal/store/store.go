@@ -61,6 +61,8 @@ type Store interface {
 	// counts against the limit.Asker of its context.
 	Connections() limit.Usage
 	Ping(ctx context.Context) error
+	// Now reads the clock that stamps the store's records.
+	Now(ctx context.Context) (time.Time, error)
 	// Sweep deletes expired records in batches.
 	Sweep(ctx context.Context) error
 }

@@ -29,6 +29,7 @@ var (
 		"sessions": "a user's", "vault": "a user's", "ticks": "hashes", "live_ticks": "hashes", "sinks": "the service's", "schedulers": "the nodes'",
 		"schedule_clock": "the database's", "migrations": "the schema's", "grants": "the schema's", "tenant_tables": "the schema's",
 		"limited_roles": "the schema's", "restricted_names": "the schema's", "restricted_roles": "the schema's", "activity_position": "the database's",
+		"activity_gaps": "the database's",
 	}
 )
 
