@@ -64,8 +64,8 @@ type TurnChange struct {
 	Do TurnOp
 	// Note is for the audit row, and optional.
 	Note string
-	// Step, if set, must be where the turn or one of its branches has stopped. It keeps a decision about one
-	// effect from being applied to the next.
+	// Step, if set, must be where the turn or one of its branches has stopped. It keeps a
+	// decision about one effect from being applied to the next.
 	Step string
 	// Result, if set, is what Perform returns after ResolveSent.
 	Result json.RawMessage
