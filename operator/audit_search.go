@@ -26,8 +26,9 @@ type AuditSearch struct {
 	Actor  writegate.Actor
 	Action string
 	// Resource may have a Type alone.
-	Resource  writegate.Resource
-	Outcome   string
+	Resource writegate.Resource
+	Outcome  string
+	// Code is that of a refusal or a failure.
 	Code      writegate.Code
 	RequestID string
 	// Since is inclusive, and Until exclusive.

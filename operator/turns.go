@@ -22,8 +22,8 @@ type Turn struct {
 	Version int                 `json:"version"`
 	State   writegate.TurnState `json:"state"`
 	// Reason is why it is parked: "attempts", "crashes", "diverged", "abort" for a permanent
-	// failure of OnAbort, or "code" for a
-	// mistake such as a repeated step name or a result that cannot be stored.
+	// failure of OnAbort, or "code" for a mistake such as a repeated step name or a result
+	// that cannot be stored.
 	Reason string `json:"reason,omitempty"`
 	// Aborting is failed or cancelled while a turn that has ended so still holds its order key.
 	// State is then cancelled until its step has stopped, and afterwards that of its OnAbort.
