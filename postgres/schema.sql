@@ -24,7 +24,16 @@ ALTER TABLE writegate.activity ENABLE ROW LEVEL SECURITY;
 CREATE POLICY writegate_owner ON writegate.activity TO owner USING (true);
 CREATE POLICY writegate_tenant ON writegate.activity USING (tenant = writegate.current_tenant());
 
--- Its one row has the id of the last audit row that was counted. Whoever changes the sums locks it first.
+-- Ids below the position that had no row when it passed them. One may still get a row from
+-- writers, the virtual transactions that were writing audit rows then.
+CREATE TABLE writegate.activity_gaps (
+	first_id bigint NOT NULL,
+	last_id  bigint NOT NULL,
+	writers  text[] NOT NULL,
+	CONSTRAINT activity_gaps_pkey PRIMARY KEY (first_id, last_id)
+);
+
+-- Its one row has the highest id of an audit row that was counted. Whoever changes the sums locks it first.
 CREATE TABLE writegate.activity_position (
 	only_row boolean NOT NULL DEFAULT true,
 	counted  bigint NOT NULL,
