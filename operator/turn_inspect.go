@@ -173,6 +173,9 @@ func (d *Desk) ShowTurn(ctx context.Context, f TurnFilter) (TurnDetail, error) {
 		}
 		detail.Steps = append(detail.Steps, step)
 	}
+	// Branches record their steps in any order.
+	slices.Sort(detail.Doubts)
+	slices.Sort(detail.Unread)
 	return detail, d.gate.Coded(d.addLinks(ctx, t, &detail))
 }
 

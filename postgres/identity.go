@@ -140,8 +140,9 @@ func ruleArgs(r store.Rule) []any {
 
 const ruleInForce = ` kind = $1::text AND subject = $2::text AND coalesce(until > clock_timestamp(), true)`
 
+// FindRule waits for the standby, since its caller may answer that nothing needed to change.
 func (s *pgStore) FindRule(ctx context.Context, kind store.RuleKind, subject string) (rule *store.Rule, err error) {
-	err = s.control(ctx, s.owner, func(b *pgx.Batch) {
+	err = s.durably(ctx, s.owner, func(b *pgx.Batch) {
 		b.Queue(s.sql(`SELECT (SELECT @schema@.rule_json(r) FROM @schema@.rules r WHERE`+ruleInForce+`)`), string(kind), subject).QueryRow(into(&rule))
 	})
 	return rule, err

@@ -15,6 +15,8 @@ func TestAgeCoversEveryTime(t *testing.T) {
 	// The schedules' times count from epoch_at, which is moved.
 	notTimes = append(notTimes, "catch_up", "due", "expires", "missed", "next_tick", "since")
 	notTimes = append(notTimes, "has_on_abort", "last_id", "listening", "missed_wake", "priority")
+	// The charts' steps stay on the clock's own minutes and hours.
+	notTimes = append(notTimes, "counted", "n", "start", "step")
 	s, err := open(t.Context(), filepath.Join(t.TempDir(), "app.db"))
 	if err != nil {
 		t.Fatal(err)

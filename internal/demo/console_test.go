@@ -31,11 +31,12 @@ type goodCall struct {
 }
 
 var goodCalls = map[string]goodCall{
-	"session.login":         {method: "POST", path: "/dev/login", body: `{"user":"ada"}`},
-	"session.logout":        {method: "POST", path: "/api/logout"},
-	"guild.create":          {method: "POST", path: "/api/guilds", body: `{"name":"Gophers"}`},
-	"guild.settings.read":   {method: "GET", path: "/api/guilds/{guildID}/settings"},
-	"guild.settings.update": {method: "PATCH", path: "/api/guilds/{guildID}/settings", body: `{"expected_revision":0,"prefix":"?"}`},
+	"session.login":          {method: "POST", path: "/dev/login", body: `{"user":"ada"}`},
+	"session.logout":         {method: "POST", path: "/api/logout"},
+	"writegate.admin.logout": {method: "POST", path: "/admin/logout"},
+	"guild.create":           {method: "POST", path: "/api/guilds", body: `{"name":"Gophers"}`},
+	"guild.settings.read":    {method: "GET", path: "/api/guilds/{guildID}/settings"},
+	"guild.settings.update":  {method: "PATCH", path: "/api/guilds/{guildID}/settings", body: `{"expected_revision":0,"prefix":"?"}`},
 
 	"guild.announcement.send": {method: "POST", path: "/api/guilds/{guildID}/announcements", body: `{"text":"Hello"}`},
 	"guild.announcement.list": {method: "GET", path: "/api/guilds/{guildID}/announcements"},
@@ -53,12 +54,12 @@ var goodCalls = map[string]goodCall{
 }
 
 func goodCallOf(a simulate.Action) (goodCall, bool) {
-	if name, ok := strings.CutPrefix(a.Name, "writegate.admin."); ok {
+	call, listed := goodCalls[a.Name]
+	if name, ok := strings.CutPrefix(a.Name, "writegate.admin."); ok && !listed {
 		method := map[string]string{"read": "GET", "write": "POST"}[a.Badges[0].Name]
 		return goodCall{method: method, path: "/admin/api/" + name, skipExecute: true}, true
 	}
-	call, ok := goodCalls[a.Name]
-	return call, ok
+	return call, listed
 }
 
 // mountOthers adds the kinds of action that the demo lacks.
