@@ -33,7 +33,7 @@ CREATE OR REPLACE FUNCTION writegate.lose_claim() RETURNS text LANGUAGE plpgsql 
 const skipStandby = `CREATE OR REPLACE FUNCTION writegate.await_standby() RETURNS boolean LANGUAGE plpgsql AS 'BEGIN RETURN false; END'`
 
 // skipAborting finishes a turn as soon as it has failed or is cancelled.
-const skipAborting = `CREATE OR REPLACE FUNCTION writegate.end_turn(p_tenant text, p_turn uuid, p_state text) RETURNS void
+const skipAborting = `CREATE OR REPLACE FUNCTION writegate.end_turn(p_tenant text, p_turn uuid, p_state text, p_descendant boolean DEFAULT false) RETURNS void
 LANGUAGE plpgsql AS 'BEGIN PERFORM writegate.finish_turn(p_tenant, p_turn, p_state); END'`
 
 // brokenSQL has the builds that are broken in the database.
