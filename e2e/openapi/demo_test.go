@@ -79,8 +79,11 @@ func TestAGeneratedClientCallsTheDemo(t *testing.T) {
 	testkit.Equal(t, "another origin", create("Gophers").ApplicationproblemJSON403.Code, "origin_not_allowed")
 	origin = d.URL
 	testkit.Equal(t, "a blank name", (*create(" ").ApplicationproblemJSON400.Fields)[0].Field, "name")
-	testkit.Equal(t, "a long name", create(strings.Repeat("x", 1<<20)).ApplicationproblemJSON413.Code, "body_too_large")
 	guild := create("Gophers").JSON201.Id
+	// net/http reads up to 256 KiB of a refused body. Past that it hangs up, which can cost the client the answer.
+	long := must(c.GuildAnnouncementSendWithResponse(ctx, guild, &democlient.GuildAnnouncementSendParams{IdempotencyKey: "long"},
+		democlient.GuildAnnouncementSendJSONRequestBody{Text: new(strings.Repeat("x", 128<<10))}))
+	testkit.Equal(t, "a long text", long.ApplicationproblemJSON413.Code, "body_too_large")
 
 	update := func(guild, key, prefix string) *democlient.GuildSettingsUpdateResponse {
 		return must(c.GuildSettingsUpdateWithResponse(ctx, guild, &democlient.GuildSettingsUpdateParams{IdempotencyKey: key},
