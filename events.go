@@ -55,9 +55,7 @@ type Event struct {
 
 // Invalidate adds cache tags to those of Spec.Invalidate, under the same terms as Emit.
 // They belong to the call's tenant, so it comes after EnterTenant.
-func (c *Call) Invalidate(tags ...string) error { return c.invalidate(tags) }
-
-func (c *Call) invalidate(tags []string) error {
+func (c *Call) Invalidate(tags ...string) error {
 	a := c.attempt
 	if a == nil {
 		return misuse("Invalidate works only in Before, Execute and BeforeCommit")

@@ -154,7 +154,7 @@ func (r *run) record(call *Call, keyed bool, done *commit) (err error) {
 		}
 	}
 	if r.spec.Invalidate != nil {
-		if err := call.invalidate(r.spec.Invalidate(r.in, done.out)); err != nil {
+		if err := call.Invalidate(r.spec.Invalidate(r.in, done.out)...); err != nil {
 			return err
 		}
 	}

@@ -61,7 +61,7 @@ func (t *Turn) Emit(events ...Event) error {
 // Spec.Invalidate does to an action's.
 func (t *Turn) Invalidate(tags ...string) error {
 	if call := t.call.Load(); call != nil {
-		return call.invalidate(tags)
+		return call.Invalidate(tags...)
 	}
 	return misuse("Turn.Invalidate works only in a TxStep of the same *Turn")
 }

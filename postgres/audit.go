@@ -5,7 +5,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/writegate/writegate/internal/limit"
 	"github.com/writegate/writegate/internal/store"
 )
 
@@ -35,21 +34,10 @@ SELECT id, at, ` + auditColumns + ` FROM @schema@.audit
 WHERE tenant = $1::text AND id < $2::bigint ORDER BY id DESC LIMIT $3::bigint`
 
 func (s *pgStore) ListAudit(ctx context.Context, tenant string, before int64, most int) (list []store.Audit, err error) {
-	err = s.readAudit(ctx, tenant, func(b *pgx.Batch) {
+	err = s.readIn(ctx, tenant, func(b *pgx.Batch) {
 		b.Queue(s.sql(listAuditSQL), tenant, before, most).Query(gather(&list, auditPlaces))
 	})
 	return list, err
-}
-
-// readAudit reads as the restricted role in a tenant, or as the owner if that is empty.
-func (s *pgStore) readAudit(ctx context.Context, tenant string, queue func(*pgx.Batch)) error {
-	if tenant == "" {
-		return s.control(ctx, s.owner, queue)
-	}
-	return s.control(limit.ForTenant(ctx, tenant), s.actions, func(b *pgx.Batch) {
-		queueTenant(b, tenant)
-		queue(b)
-	})
 }
 
 // auditPlaces follows id, at and auditColumns.

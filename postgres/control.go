@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/writegate/writegate/internal/limit"
 	"github.com/writegate/writegate/internal/store"
 )
 
@@ -30,6 +31,17 @@ func (s *pgStore) control(ctx context.Context, pool *pgxpool.Pool, queue func(*p
 			queue(b)
 		})
 		return s.firstTrip(ctx, conn, func() error { return conn.SendBatch(ctx, &b).Close() })
+	})
+}
+
+// readIn is control as the restricted role in a tenant or, if that is empty, as the owner across all.
+func (s *pgStore) readIn(ctx context.Context, tenant string, queue func(*pgx.Batch)) error {
+	if tenant == "" {
+		return s.control(ctx, s.owner, queue)
+	}
+	return s.control(limit.ForTenant(ctx, tenant), s.actions, func(b *pgx.Batch) {
+		queueTenant(b, tenant)
+		queue(b)
 	})
 }
 

@@ -77,7 +77,7 @@ func (s *pgStore) SearchAudit(ctx context.Context, f store.AuditFilter, w store.
 	if f.AsTenant {
 		as = f.Tenant
 	}
-	err = s.readAudit(ctx, as, func(b *pgx.Batch) {
+	err = s.readIn(ctx, as, func(b *pgx.Batch) {
 		// On a wrong estimate, the planner would fetch all of an actor's rows and sort them.
 		b.Queue(`SET LOCAL enable_sort = off`)
 		b.Queue(s.sql(fmt.Sprintf(searchAuditSQL, key, condition)), f.Tenant, f.RequestID, f.Outcome, f.Action, f.Actor.Kind, f.Actor.ID,
@@ -111,7 +111,7 @@ WITH RECURSIVE span (low, high) AS (
 
 func (s *pgStore) SeekAudit(ctx context.Context, tenant string, at time.Time) (id int64, err error) {
 	key, condition := auditPath(store.AuditFilter{Tenant: tenant}.Index())
-	err = s.readAudit(ctx, tenant, func(b *pgx.Batch) {
+	err = s.readIn(ctx, tenant, func(b *pgx.Batch) {
 		b.Queue(`SET LOCAL enable_sort = off`)
 		b.Queue(s.sql(fmt.Sprintf(seekAuditSQL, key, condition)), tenant, at).QueryRow(into(&id, nil))
 	})

@@ -8,7 +8,6 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"github.com/writegate/writegate/internal/limit"
 	"github.com/writegate/writegate/internal/store"
 )
 
@@ -37,12 +36,7 @@ func turnsWhere(f store.TurnFilter, args ...any) (string, []any) {
 
 // selectTurns needs the owner only to look across tenants.
 func selectTurns[T any](ctx context.Context, s *pgStore, f store.TurnFilter, query string, args []any, scan pgx.RowToFunc[T]) (list []T, err error) {
-	pool := s.actions
-	if f.Tenant == "" {
-		pool = s.owner
-	}
-	err = s.control(limit.ForTenant(ctx, f.Tenant), pool, func(b *pgx.Batch) {
-		queueTenant(b, f.Tenant)
+	err = s.readIn(ctx, f.Tenant, func(b *pgx.Batch) {
 		b.Queue(s.sql(query), args...).Query(func(rows pgx.Rows) (err error) {
 			list, err = pgx.CollectRows(rows, scan)
 			return err
